@@ -1,0 +1,118 @@
+"""Time `logit_covariance` beside its peers, with a diagonal Σ_w, on whichever device JAX finds.
+
+    pip install -r benchmarks/requirements.txt
+    python benchmarks/covariance.py                      # The three cases that have targets.
+    python benchmarks/covariance.py resnet34:96:2:16 --only wpjax,torch.func.jacrev
+
+A case is network:pixels:classes:images. Nothing is downloaded. Each contender has its own process
+and all of the machine's threads. On two cores the default takes about 20 minutes.
+"""
+
+import argparse
+import json
+
+import harness
+import jax
+import numpy as np
+from covariance_contenders import CONTENDERS, PEERS
+
+from wpjax.linearization.layers import find_layers
+from wpjax.linearization.problem import Problem
+
+# How many times faster than the fastest peer, on two cores and on an H100 or H200.
+TARGETS = {"resnet18:64:43": (20, None), "resnet50:224:9": (2, None), "resnet101:224:30": (3, 2)}
+DEFAULT_CASES = ["resnet18:64:43:8", "resnet50:224:9:2", "resnet101:224:30:1"]
+
+
+def parse(case: str) -> tuple[harness.Model, np.ndarray]:
+    name, *numbers = case.split(":")
+    size, classes, count = map(int, numbers)
+    return harness.host_model(name, classes), harness.random_images(count, size)
+
+
+def work(contender: str, case: str, fast: bool, peer_images: int) -> dict:
+    model, images = parse(case)
+    if contender != "wpjax":  # The others take one image at a time, so more would add nothing.
+        images = images[:peer_images]
+    variance = jax.tree.map(lambda w: (0.01 * w) ** 2 + np.float32(1e-8), model.weights)
+    timing = harness.clock(CONTENDERS[contender](model, variance, images, fast))
+    return {
+        "seconds": timing["warm"] / len(images),
+        "start_up": max(timing["first"] - timing["warm"], 0),
+        "bytes": harness.peak_bytes(),
+        "covariance": timing["result"][0].tolist(),
+    }
+
+
+def floor(case: str) -> dict:
+    """The multiply-adds of the cheaper exact order in every layer, symmetry used, at matmul peak."""
+    model, images = parse(case)
+    problem = Problem.of(model, None, images)
+    layers = find_layers(problem.program, range(len(jax.tree.leaves(model.weights)))).values()
+    k, total = problem.num_classes, 0.0
+    for layer in layers:
+        t, d, c = layer.positions, layer.inputs, layer.outputs
+        is_stem = layer.input == len(problem.arguments)
+        total += t * d * c * (1 if is_stem else 1 + k)
+        total += c * min(k * t * d + k * k * d / 2, t * t * d / 2 + k * t * t + k * k * t / 2)
+    peak = harness.matmul_peak()
+    return {"seconds": 2 * total / peak, "peak": peak, "device": jax.devices()[0].device_kind}
+
+
+def compare(case: str, options: argparse.Namespace) -> None:
+    def run(worker: str) -> dict | str:
+        arguments = [case, "--worker", worker, f"--peer-images={options.peer_images}"]
+        return harness.in_own_process(
+            __file__, arguments + ["--fast"] * options.fast, options.timeout
+        )
+
+    harness.print_header(case, "ms an image", "first call's extra, s", "peak MiB", "differs by")
+    results = {}
+    for name in options.only.split(","):
+        if isinstance(result := run(name), str):
+            harness.print_row(name, result, "", "", "")
+            continue
+        results[name] = result
+        reference = np.array(next(iter(results.values()))["covariance"])
+        difference = np.linalg.norm(result["covariance"] - reference) / np.linalg.norm(reference)
+        verdict = "" if difference < (3e-2 if options.fast else 3e-3) else " DISAGREES"
+        harness.print_row(
+            name,
+            f"{1e3 * result['seconds']:,.1f}",
+            f"{result['start_up']:.1f}",
+            f"{result['bytes'] / 2**20:,.0f}",
+            f"{difference:.0e}{verdict}",
+        )
+    least, peers = run("floor"), [name for name in results if name in PEERS]
+    if isinstance(least, str) or "wpjax" not in results:
+        return
+    ours = results["wpjax"]
+    print(
+        f"\n{least['device']}, {least['peak'] / 1e9:,.0f} GFLOP/s in float32: the floor is "
+        f"{1e3 * least['seconds']:,.1f} ms, {least['seconds'] / ours['seconds']:.0%} of our time."
+    )
+    if peers:
+        best = min(peers, key=lambda name: results[name]["seconds"])
+        target = TARGETS.get(case.rpartition(":")[0], (None, None))[least["device"] != "cpu"]
+        print(
+            f"{results[best]['seconds'] / ours['seconds']:.2f}× {best} (target: {target}), "
+            f"in {ours['bytes'] / results[best]['bytes']:.2f} of its memory."
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=DEFAULT_CASES)
+    parser.add_argument("--only", default=",".join(CONTENDERS), help="contenders, with commas")
+    parser.add_argument("--fast", action="store_true", help="let every contender use TF32")
+    parser.add_argument("--peer-images", type=int, default=1)
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for each contender")
+    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    for case in options.cases:
+        if options.worker == "floor":
+            print(json.dumps(floor(case)))
+        elif options.worker:
+            print(json.dumps(work(options.worker, case, options.fast, options.peer_images)))
+        else:
+            compare(case, options)

@@ -1,0 +1,5 @@
+import sys
+
+from wpjax.cli import main
+
+sys.exit(main())

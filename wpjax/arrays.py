@@ -1,0 +1,39 @@
+"""Reading arrays that users saved."""
+
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import safetensors.numpy
+
+from wpjax.errors import InputError
+from wpjax.metrics.measures import check_finite
+
+
+def read_array(path: Path) -> np.ndarray:
+    """The one numeric array in a `.npy`, `.npz` or safetensors file. A `.npy` stays on disk."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Check the path.")
+    try:
+        is_safetensors = path.suffix.lower() == ".safetensors"
+        loaded = safetensors.numpy.load_file(path) if is_safetensors else np.load(path, "r")
+        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, TypeError, BadZipFile, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is not a readable array. Save one with `numpy.save`.") from error
+    if len(arrays) != 1:
+        raise InputError(f"{path} holds the arrays {', '.join(arrays)}. Save each in its own file.")
+    (array,) = arrays.values()
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"{path} holds {array.dtype}, not numbers. Save a numeric array.")
+    return np.asarray(array)
+
+
+def read_logits(path: Path) -> np.ndarray:
+    """Finite logits. Probabilities are refused, since their spreads would only look right."""
+    logits = read_array(path)
+    check_finite(logits, f"The logits in {path}")
+    if logits.size and logits.min() >= 0 and np.allclose(logits.sum(axis=-1), 1, atol=2e-3):
+        raise InputError(
+            f"{path} holds probabilities, not logits. Save the values before the softmax."
+        )
+    return logits

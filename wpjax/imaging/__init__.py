@@ -1,0 +1,1 @@
+"""Pure geometry: resizing, cameras and rendering."""

@@ -1,0 +1,172 @@
+"""Cutting a program into short segments, each of which can be run forwards and backwards.
+
+Segments compile one by one, so that a network's repeated blocks compile once, and so that XLA
+cannot keep every layer's cotangents alive at the same time.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from wpjax.linearization.layers import Layer, find_layers
+from wpjax.networks.lowering import run_lowered
+from wpjax.networks.program import Program, Step
+
+Values = dict[int, Array]
+_PRODUCTS = ("conv_general_dilated", "dot_general")
+
+
+@dataclasses.dataclass(frozen=True)
+class Segment:
+    """A run of steps, its values numbered from zero, so that like segments are equal."""
+
+    steps: tuple[Step, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]  # What later segments read.
+    products: tuple[int, ...]  # What is kept for the way back, being costly to compute again.
+    per_image: frozenset[int]  # The values that depend on the image.
+    active: frozenset[int]  # The values that need a cotangent.
+    layers: tuple[Layer, ...]
+
+    def image_axes(self, values: Collection[int]) -> dict[int, int | None]:
+        return {value: 0 if value in self.per_image else None for value in values}
+
+    def run(self, values: Values, precision: Any = None) -> Values:
+        """All values, from the inputs. Products that `values` holds are not computed again.
+
+        The derivative with respect to such a product is its cotangent, and `precision` applies
+        to the derivatives that pass through it.
+        """
+        values = dict(values)
+        for step in self.steps:
+            if step.outputs[0] in values:
+                step = dataclasses.replace(step, params={**step.params, "precision": precision})
+                (result,) = run_lowered(step, *step.operands(values))
+                results = [_recall(result, values[step.outputs[0]])]
+            else:
+                results = run_lowered(step, *step.operands(values))
+            values.update(zip(step.outputs, results, strict=True))
+        return values
+
+    def pull_back(self, saved: Values, cotangents: Values, precision: Any) -> Values:
+        """Stacked cotangents of the active inputs and the layers' outputs, from the outputs'."""
+        wanted = [value for value in self.inputs if value in self.active]
+        wanted += [layer.output for layer in self.layers]
+
+        def outputs_fn(varied: Values) -> Values:
+            values = self.run(saved | varied, precision)
+            return {value: values[value] for value in cotangents}
+
+        _, pullback = jax.vjp(outputs_fn, {value: saved[value] for value in wanted})
+        return jax.vmap(pullback)(cotangents)[0]
+
+
+@jax.custom_jvp
+def _recall(result: Array, saved: Array) -> Array:
+    """The `saved` copy of `result`, with the tangents of both."""
+    return saved
+
+
+_recall.defjvp(lambda primals, tangents: (primals[1], tangents[0] + tangents[1]))
+
+
+class Placement(NamedTuple):
+    """A segment in its program."""
+
+    segment: Segment
+    numbers: Sequence[int]  # The program's number for each of the segment's values.
+    layer_weights: tuple[int, ...]  # The weight of each of the segment's layers.
+    other_weights: tuple[int, ...]  # Varied weights without a layer that nothing earlier reads.
+    widest: int  # The entries of the largest active value that depends on the image.
+    carried: int  # The entries of all cotangents that exist for one class during this segment.
+    saved: int  # The entries kept from the way forward for one image.
+
+    def localize(self, values: Mapping[int, Array], wanted: Collection[int]) -> Values:
+        return {value: values[self.numbers[value]] for value in wanted}
+
+    def globalize(self, values: Values) -> Values:
+        return {self.numbers[value]: array for value, array in values.items()}
+
+
+def cut(program: Program, varied: Collection[int], image: int) -> list[Placement]:
+    """Cut a program before each product at which a single activation carries the image."""
+    layers = find_layers(program, varied)
+    others = set(varied) - layers.keys()
+    per_image = _downstream(program, {image})
+    active = _downstream(program, others | {layer.output for layer in layers.values()})
+    active = {x for x in active if jnp.issubdtype(program.types[x].dtype, jnp.inexact)}
+    first_read: dict[int, int] = {}
+    last_read: dict[Any, int] = {}
+    for position, step in enumerate(program.steps):
+        first_read |= {x: position for x in step.reads if x not in first_read}
+        last_read |= dict.fromkeys(step.reads, position)
+    last_read |= dict.fromkeys(program.outputs, len(program.steps))
+
+    placements = []
+    for start, stop in itertools.pairwise(_cut_points(program, image, per_image, last_read)):
+        steps = program.steps[start:stop]
+        made = [value for step in steps for value in step.outputs]
+        inputs = [
+            x for x in dict.fromkeys(x for step in steps for x in step.reads) if x not in made
+        ]
+        local = {value: number for number, value in enumerate(inputs + made)}
+        products = [step.outputs[0] for step in steps if step.name in _PRODUCTS]
+        outputs = [x for x in made if last_read.get(x, -1) >= stop]
+        own = {weight: layer for weight, layer in layers.items() if layer.output in products}
+        own = dict(sorted(own.items(), key=lambda item: item[1].output))
+        segment = Segment(
+            steps=tuple(step.renumber(local) for step in steps),
+            inputs=tuple(range(len(inputs))),
+            outputs=tuple(local[x] for x in outputs),
+            products=tuple(local[x] for x in products),
+            per_image=frozenset(local[x] for x in per_image & local.keys()),
+            active=frozenset(local[x] for x in active & local.keys()),
+            layers=tuple(
+                x._replace(input=local[x.input], output=local[x.output]) for x in own.values()
+            ),
+        )
+        crossing = {x for x in active if first_read.get(x, stop) < stop and last_read[x] >= start}
+        crossing = (crossing - set(made)) | (active & set(outputs))
+        placements.append(
+            Placement(
+                segment,
+                numbers=inputs + made,
+                layer_weights=tuple(own),
+                other_weights=tuple(x for x in inputs if x in others and first_read[x] >= start),
+                widest=max(
+                    (program.types[x].size for x in active & per_image & local.keys()), default=1
+                ),
+                carried=sum(program.types[x].size for x in crossing)
+                + sum(min(x.positions, x.inputs) * x.outputs for x in own.values()),
+                saved=sum(program.types[x].size for x in {*products, *outputs}),
+            )
+        )
+    return placements
+
+
+def _downstream(program: Program, sources: set[int]) -> set[int]:
+    reached = set(sources)
+    for step in program.steps:
+        if not reached.isdisjoint(step.reads):
+            reached.update(step.outputs)
+    return reached
+
+
+def _cut_points(
+    program: Program, image: int, per_image: set[int], last_read: Mapping[int, int]
+) -> list[int]:
+    points, live, has_product = [0], {image}, False
+    for position, step in enumerate(program.steps):
+        if step.name in _PRODUCTS and not per_image.isdisjoint(step.reads):
+            if has_product and len(live) == 1:
+                points.append(position)
+            has_product = True
+        live = {
+            x for x in (*live, *step.outputs) if x in per_image and last_read.get(x, -1) > position
+        }
+    return [*points, len(program.steps)]

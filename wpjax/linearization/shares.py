@@ -1,0 +1,160 @@
+"""One weight's share of J Σ_w Jᵀ, for one image, by the cheapest exact route.
+
+In the formulas, t and u are positions, d an input, c an output, and k and j classes. A layer's
+rows of the Jacobian are W[d,k,c] = Σ_t A[t,d] G[t,k,c].
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from wpjax.linearization.forms import Block, Diagonal, Factor, Kronecker
+from wpjax.linearization.layers import Layer
+from wpjax.networks.devices import on_cpu
+
+Patches = Float[Array, "positions inputs"]
+Cotangents = Float[Array, "positions classes outputs"]
+Rows = Float[Array, "inputs classes outputs"]
+Share = Float[Array, "classes columns"]  # Columns are classes, or the directions of a `Factor`.
+
+# A CPU's matrix kernels waste most of their width on a Gram matrix of this few classes.
+_FEW_CLASSES = 12
+_UNROLL = 8
+
+
+def tile_entries() -> int:
+    """How much of W exists at a time: on a CPU, what stays in the cache."""
+    return 2**21 if on_cpu() else 2**27
+
+
+def rows_share(
+    rows: Float[Array, "classes *shape"], block: Block | Factor, precision: Any
+) -> Share:
+    """The share of any weight, from its rows of the Jacobian."""
+    other = block.directions if isinstance(block, Factor) else block.multiply(rows, precision)
+    return jnp.matmul(
+        rows.reshape(len(rows), -1), other.reshape(len(other), -1).T, precision=precision
+    )
+
+
+def layer_rows(patches: Patches, cotangents: Cotangents, precision: Any) -> Rows:
+    rows = jnp.einsum("td,tkc->dkc", patches, cotangents, precision=precision)
+    # Fused with the Gram matrix that follows, this product crashes XLA's CPU backend in JAX 0.10.
+    return lax.optimization_barrier(rows)
+
+
+def layer_rows_share(layer: Layer, rows: Rows, block: Block | Factor, precision: Any) -> Share:
+    """The share of a layer, from W."""
+    if isinstance(block, Diagonal):
+        return _weighted_gram(rows, _variance_matrix(layer, block), precision)
+    return rows_share(jax.vmap(layer.from_matrix, 1)(rows), block, precision)
+
+
+def layer_share(
+    layer: Layer, patches: Patches, cotangents: Cotangents, block: Block | Factor, precision: Any
+) -> Share:
+    """The share of a layer, from A and G, in whichever order takes less work."""
+    einsum = functools.partial(jnp.einsum, precision=precision)
+    t, k, c = cotangents.shape
+    d = layer.inputs
+    if isinstance(block, Factor):
+        directions = jax.vmap(layer.to_matrix)(block.directions)
+        return einsum("td,tkc,rdc->kr", patches, cotangents, directions)
+    classes_first = k * d * c * (t + _gram_cost(k))
+    if isinstance(block, Diagonal) and block.variance.ndim:
+        variance = layer.to_matrix(block.variance)
+        if _positions_first_cost(t, d, k, c) < classes_first:
+            return _positions_first(patches, cotangents, variance, precision)
+        return _classes_first(patches, cotangents, variance, precision)
+    # Σ_w separates into inputs and outputs, so that one T × T matrix serves every output.
+    separable = t * t * (d + k * c) + k * t * c * _gram_cost(k)
+    if isinstance(block, Diagonal):
+        if classes_first < separable:
+            return _classes_first(patches, cotangents, _variance_matrix(layer, block), precision)
+        kernel, mixed = block.variance * einsum("td,ud->tu", patches, patches), cotangents
+    elif factors := _input_output_factors(layer, block):
+        kernel = einsum("td,de,ue->tu", patches, factors[0], patches)
+        mixed = einsum("tkc,cb->tkb", cotangents, factors[1])
+    else:
+        return layer_rows_share(layer, layer_rows(patches, cotangents, precision), block, precision)
+    return _gram(einsum("tu,ukc->tkc", kernel, mixed), cotangents, precision)
+
+
+def _gram_cost(classes: int) -> float:
+    """What a Gram matrix costs for each entry of W, in multiply-adds of a large product."""
+    return 30 + 2 * classes if on_cpu() else 100 + classes
+
+
+def _positions_first_cost(t: int, d: int, k: int, c: int) -> float:
+    if t * t * max(c, d // 2) > 8 * tile_entries():
+        return np.inf
+    copy = 60  # Writing one number and reading it back.
+    return (
+        t * (t + 1) / 2 * d * (c + copy)
+        + t * t * c * (2 * k + 2 * copy)
+        + k * t * c * (2 * k + copy)
+    )
+
+
+def _variance_matrix(layer: Layer, block: Diagonal) -> Float[Array, "inputs #outputs"]:
+    if block.variance.ndim:
+        return layer.to_matrix(block.variance)
+    return jnp.broadcast_to(block.variance, (layer.inputs, 1))
+
+
+def _input_output_factors(layer: Layer, block: Kronecker) -> tuple[Array, Array] | None:
+    if layer.inputs_lead and len(block.left) == layer.inputs:
+        return block.left, block.right
+    if layer.outputs_lead and len(block.left) == layer.outputs:
+        return block.right, block.left
+    return None
+
+
+def _classes_first(
+    patches: Patches, cotangents: Cotangents, variance: Array, precision: Any
+) -> Share:
+    """W, a tile of inputs at a time, and its Gram matrix: K·T·D·C + K²·D·C multiply-adds."""
+    inputs, (_, classes, outputs) = patches.shape[1], cotangents.shape
+    most = max(tile_entries() // (classes * outputs), 64)
+    height = max(size for size in range(1, min(inputs, most) + 1) if inputs % size == 0)
+
+    def add_tile(total: Array, tile: tuple[Array, Array]) -> tuple[Array, None]:
+        rows = layer_rows(tile[0].T, cotangents, precision)
+        return total + _weighted_gram(rows, tile[1], precision), None
+
+    tiles = tuple(x.reshape(inputs // height, height, -1) for x in (patches.T, variance))
+    return lax.scan(add_tile, jnp.zeros((classes, classes), cotangents.dtype), tiles)[0]
+
+
+def _positions_first(
+    patches: Patches, cotangents: Cotangents, variance: Array, precision: Any
+) -> Share:
+    """M[t,u,c] = Σ_d A[t,d] A[u,d] s[d,c], then G M Gᵀ: T²·D·C/2 + K·T²·C + K²·T·C."""
+    first, second = np.triu_indices(len(patches))
+    pair = np.empty((len(patches), len(patches)), np.int32)
+    pair[first, second] = pair[second, first] = np.arange(len(first))
+    kernels = jnp.matmul(patches[first] * patches[second], variance, precision=precision)[pair]
+    by_output = cotangents.transpose(2, 0, 1)
+    mixed = jnp.matmul(kernels.transpose(2, 0, 1), by_output, precision=precision)
+    return jnp.einsum("ctk,ctj->kj", mixed, by_output, precision=precision)
+
+
+def _weighted_gram(rows: Rows, variance: Float[Array, "inputs #outputs"], precision: Any) -> Share:
+    # Weighting one side keeps the gradient finite at zero variance, which √s on both would not.
+    return _gram(rows * variance[:, None, :], rows, precision)
+
+
+def _gram(left: Rows, right: Rows, precision: Any) -> Share:
+    """Σ_dc left[d,k,c] · right[d,j,c]."""
+    count, classes, outputs = left.shape
+    if not on_cpu() or classes > _FEW_CLASSES or count % _UNROLL:
+        return jnp.einsum("dkc,djc->dkj", left, right, precision=precision).sum(axis=0)
+    # A short sum written out becomes one vectorised loop, which a reduction does not.
+    left, right = (x.reshape(-1, _UNROLL, classes, outputs) for x in (left, right))
+    terms = (left[:, i, :, None] * right[:, i, None] for i in range(_UNROLL))
+    return functools.reduce(jnp.add, terms).sum(axis=(0, 3))

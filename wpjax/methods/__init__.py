@@ -1,0 +1,77 @@
+"""Ways to predict a Wellington Posterior from one image, and the table that names them."""
+
+import pkgutil
+import re
+from collections.abc import Iterable, Mapping
+
+from wpjax.errors import InputError
+from wpjax.methods.augment import Augment
+from wpjax.methods.constant import Constant
+from wpjax.methods.dropout import Dropout
+from wpjax.methods.ensemble import Ensemble
+from wpjax.methods.interface import Method
+from wpjax.methods.linearized import Linearized
+from wpjax.methods.lqf import Lqf, TunedLqf
+from wpjax.methods.margin import Margin
+
+METHODS: dict[str, Method] = {
+    "constant": Constant(),
+    "margin": Margin(),
+    "margin-median": Margin(median=True),
+    "augment": Augment(),
+    "dropout": Dropout(),
+    "ensemble": Ensemble(),
+    "lqf": Lqf(),
+    "lqf-tuned": TunedLqf(),
+    "linearized": Linearized(),
+}
+BASELINES = ("constant", "margin")
+DEFAULT_METHODS = ("augment", "linearized")
+
+MethodChoice = str | Iterable[str] | Mapping[str, Method] | None
+
+
+def resolve_methods(choice: MethodChoice) -> dict[str, Method]:
+    """The chosen methods by name, after the baselines and after the methods that they use.
+
+    Args:
+        choice: Names or `module:Class`, as a list or with commas; `"all"`; instances by the names
+            to report them under; or `None` for the default ones.
+    """
+    if isinstance(choice, str):
+        choice = METHODS if choice == "all" else [x.strip() for x in choice.split(",") if x.strip()]
+    if not isinstance(choice, Mapping):
+        choice = dict(map(find_method, DEFAULT_METHODS if choice is None else choice))
+    resolved = {name: METHODS[name] for name in BASELINES}
+
+    def add(name: str, method: Method) -> None:
+        if not re.fullmatch(r"\w[\w-]*", name):
+            raise InputError(f"The method name {name!r} must hold only letters, digits, - and _.")
+        if name in BASELINES and method != METHODS[name]:
+            raise InputError(f"The name {name} is kept for the baseline. Choose another.")
+        for used in method.uses:
+            add(used, choice[used] if used in choice else find_method(used)[1])
+        resolved[name] = method
+
+    for name, method in choice.items():
+        add(name, method)
+    return resolved
+
+
+def find_method(spec: str) -> tuple[str, Method]:
+    """The name and an instance of a listed method, or of the user's `module:Class`."""
+    if spec in METHODS:
+        return spec, METHODS[spec]
+    if ":" not in spec:
+        raise InputError(
+            f"Unknown method {spec!r}. Use {', '.join(METHODS)}, all, or module:Class."
+        )
+    try:
+        found = pkgutil.resolve_name(spec)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"The method {spec} cannot be imported ({error}). Check the name."
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise InputError(f"{spec} must be a subclass of wpjax.Method.")
+    return found.__name__, found()

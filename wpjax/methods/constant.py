@@ -1,0 +1,24 @@
+"""The baseline that ignores the image."""
+
+import dataclasses
+
+import numpy as np
+
+from wpjax.methods.interface import Context, Fit, Method
+from wpjax.metrics.measures import Measures
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.model import Model
+from wpjax.scenes.store import Views
+from wpjax.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class Constant(Method):
+    """Each measure's median over the validation scenes."""
+
+    def fit(self, context: Context) -> Fit:
+        measured = context.paragon(context.validation + context.calibration).measures
+        return Fit({"medians": np.median(measured, axis=1)})
+
+    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+        return Posterior(measures=Measures(*state["medians"]))

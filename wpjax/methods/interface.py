@@ -1,0 +1,110 @@
+"""The one interface behind which every way of predicting a Wellington Posterior sits."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from wpjax.anchors import anchor_index
+from wpjax.metrics.measures import Measures, ragged_measures
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.model import Model
+from wpjax.networks.recipes import Preset
+from wpjax.networks.training import Examples
+from wpjax.scenes.store import SceneSet, Views
+from wpjax.trees import Tree
+
+ClassifyFn = Callable[
+    [UInt8[np.ndarray, "images height width 3"]], Float[np.ndarray, "images classes"]
+]
+NUM_SAMPLES = 20
+SCENES_PER_BATCH = 32
+
+
+class Paragon(NamedTuple):
+    """Scenes, with a classifier's logits on all their frames."""
+
+    scenes: SceneSet
+    logits: list[Float[np.ndarray, "frames classes"]]
+
+    @property
+    def anchor_logits(self) -> Float[np.ndarray, "scenes classes"]:
+        return np.stack([frames[anchor_index(len(frames))] for frames in self.logits])
+
+    @property
+    def measures(self) -> Measures:
+        return ragged_measures(self.logits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    """Everything that a method may fit on. No test scene is in it.
+
+    Attributes:
+        classifier: The base classifier.
+        start: What it was fine-tuned from, or itself if it was not.
+        calibration: Validation scenes held back to set intervals and thresholds. A method that
+            gives class probabilities must not fit on them.
+        paragon: A classifier's logits on any of these scenes: the base classifier's, or, given
+            its name, that of a method in `uses`.
+        labels: The classifier's output for each class name, if the scenes have such labels.
+        states: What each method in `uses` fitted.
+    """
+
+    classifier: Model
+    start: Model
+    train: SceneSet
+    validation: SceneSet
+    calibration: SceneSet
+    paragon: Callable[..., Paragon]
+    labels: Mapping[str, int] | None
+    preset: Preset
+    members: int
+    seed: int
+    states: Mapping[str, Tree] = dataclasses.field(default_factory=dict)
+
+    def examples(self, scenes: SceneSet) -> Examples:
+        assert self.labels is not None
+        return scenes.examples(self.labels)
+
+
+class Fit(NamedTuple):
+    """The result of fitting.
+
+    Attributes:
+        state: Nested dictionaries of arrays, which the run folder stores.
+        validation: Predictions for the validation scenes, if fitting made them. A method that
+            fits much on those scenes gives cross-validated ones, so that it is compared fairly.
+    """
+
+    state: Tree
+    validation: Posterior | None = None
+
+
+class Method(abc.ABC):
+    """A way to predict, from one view, what a classifier would say on other views of its scene.
+
+    Attributes:
+        needs_labels: Whether it trains on labelled scenes.
+        works_unfitted: Whether `predict` also takes an empty state.
+        uses: Methods that are fitted first. `predict` finds their states in its own, by name.
+    """
+
+    needs_labels: ClassVar[bool] = False
+    works_unfitted: ClassVar[bool] = False
+    uses: ClassVar[tuple[str, ...]] = ()
+
+    def fit(self, context: Context) -> Fit:
+        """Learn from the training and validation scenes."""
+        return Fit({})
+
+    @abc.abstractmethod
+    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+        """A posterior for each view, which must not depend on the other views in the batch."""
+
+    def own_classifier(self, state: Tree, classifier: Model) -> ClassifyFn | None:
+        """The network that the posterior describes, if that is not the base classifier."""
+        return None

@@ -1,0 +1,60 @@
+"""What the linearised methods share: Gaussians taken apart by layer, and the fit of their scales."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from wpjax.linearization.covariance import logit_covariance_shares
+from wpjax.methods.interface import SCENES_PER_BATCH, Fit, Paragon
+from wpjax.metrics import scales
+from wpjax.metrics.gaussian import Gaussian, covered_classes
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.model import Model
+from wpjax.progress import track
+from wpjax.scenes.store import Views
+
+
+def layered_gaussian(
+    model: Model, weight_covariance: Any, views: Views, logits: Float[np.ndarray, "views outputs"]
+) -> Gaussian:
+    """N(logits, J Σ_w Jᵀ) for a block-diagonal Σ_w, with each layer's share."""
+    classes = covered_classes(logits)
+    images = model.preprocessing.normalize(views.pixels)
+    shares: dict[str, Any] = collections.defaultdict(float)
+    found = logit_covariance_shares(model, weight_covariance, images, classes=classes)
+    for weight, share in found.blocks.items():
+        shares[".".join(weight.split("/")[:-1])] += np.asarray(share)
+    covariance = sum(shares.values(), np.zeros((*classes.shape, classes.shape[1]), np.float32))
+    return Gaussian(
+        np.take_along_axis(logits, classes, 1), covariance, classes, dict(sorted(shares.items()))
+    )
+
+
+def rescale(gaussian: Gaussian, layer_scales: dict[str, Any]) -> Gaussian:
+    assert gaussian.shares is not None
+    shares = {name: np.float32(layer_scales[name]) * x for name, x in gaussian.shares.items()}
+    return gaussian._replace(covariance=sum(shares.values()), shares=shares)
+
+
+def fit_scales(gaussian_fn: Callable[[Views], Gaussian], paragon: Paragon) -> Fit:
+    """A scale for each layer by likelihood, then one for all by the error of the measures."""
+    batches = paragon.scenes.batches(SCENES_PER_BATCH)
+    parts = [
+        gaussian_fn(x.anchors())
+        for x in track(batches, "Sweeping validation anchors", len(batches))
+    ]
+    gaussian = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    covered = [
+        logits[:, kept] for logits, kept in zip(paragon.logits, gaussian.classes, strict=True)
+    ]
+    likeliest = scales.fit_layer_scales(gaussian.shares, covered)
+    names = scales.comparable_measures(gaussian, paragon.logits[0].shape[1])
+    sweep = scales.sweep_global_scale(
+        rescale(gaussian, likeliest), paragon.measures, paragon.scenes.frame_counts, names
+    )
+    fitted = {name: np.float64(sweep.best * scale) for name, scale in likeliest.items()}
+    return Fit({"scales": fitted}, Posterior(gaussian=rescale(gaussian, fitted)))

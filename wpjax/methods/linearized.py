@@ -1,0 +1,28 @@
+"""A Gaussian around the user's own classifier, with no retraining."""
+
+import dataclasses
+import functools
+
+from wpjax.methods.interface import Context, Fit, Method
+from wpjax.methods.layer_scales import fit_scales, layered_gaussian, rescale
+from wpjax.metrics.gaussian import Gaussian
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.model import Model
+from wpjax.scenes.store import Views
+from wpjax.trees import Tree
+
+
+def _unit_gaussian(classifier: Model, views: Views) -> Gaussian:
+    return layered_gaussian(classifier, 1.0, views, classifier.classify(views.pixels))
+
+
+@dataclasses.dataclass(frozen=True)
+class Linearized(Method):
+    """N(f(x), J Σ_w Jᵀ), where Σ_w has one variance for each layer, fitted on validation scenes."""
+
+    def fit(self, context: Context) -> Fit:
+        gaussian_fn = functools.partial(_unit_gaussian, context.classifier)
+        return fit_scales(gaussian_fn, context.paragon(context.validation))
+
+    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+        return Posterior(gaussian=rescale(_unit_gaussian(classifier, views), state["scales"]))

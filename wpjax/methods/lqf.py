@@ -1,0 +1,92 @@
+"""Linear Quadratic Fine-tuning (§2.3, §3.2): the Gaussian of Eq. 5."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+
+from wpjax.linearization.linear_model import classify_linear, train_offsets
+from wpjax.methods.interface import ClassifyFn, Context, Fit, Method
+from wpjax.methods.layer_scales import fit_scales, layered_gaussian, rescale
+from wpjax.metrics.gaussian import Gaussian
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.finetuning import finetune
+from wpjax.networks.model import Model
+from wpjax.networks.recipes import LEAK_ADAPTATION
+from wpjax.networks.training import kept_scenes
+from wpjax.scenes.store import Views
+from wpjax.trees import Tree
+
+
+def _origin(state: Tree, classifier: Model) -> Model:
+    """The network at w₀."""
+    if "origin" not in state:
+        return classifier
+    return classifier.replace(**state["origin"]).with_architecture(leak=float(state["leak"]))
+
+
+def _classify_fn(state: Tree, classifier: Model) -> ClassifyFn:
+    origin, offsets = _origin(state, classifier), jax.device_put(state["mean"])
+    return lambda pixels: classify_linear(origin, offsets, pixels)[:, 0]
+
+
+def _gaussian(state: Tree, classifier: Model, views: Views) -> Gaussian:
+    logits = _classify_fn(state, classifier)(views.pixels)
+    return layered_gaussian(_origin(state, classifier), state["variance"], views, logits)
+
+
+@dataclasses.dataclass(frozen=True)
+class Lqf(Method):
+    """An ensemble of linearised networks gives the mean Δ and, by its variance, a diagonal Σ_w.
+
+    Scored against the paragon of the linearised network with that mean.
+    """
+
+    needs_labels = True
+
+    def fit(self, context: Context) -> Fit:
+        preset, seed = context.preset, context.seed
+        train, validation = context.examples(context.train), context.examples(context.validation)
+        origin = context.start if preset.lqf_from_pretrained else context.classifier
+        if preset.lqf_leak:
+            leaky = origin.with_architecture(leak=preset.lqf_leak)
+            origin = finetune(
+                leaky, train, validation, LEAK_ADAPTATION, seed, "Adapting to the leak"
+            )
+        rngs = np.random.default_rng(seed).spawn(context.members)
+        kept = np.stack([kept_scenes(len(train.labels), rng) for rng in rngs], axis=1)
+        offsets = train_offsets(origin, train, validation, kept, preset.lqf, seed)
+        state: Tree = {
+            "mean": jax.tree.map(lambda x: x.mean(axis=0, keepdims=True), offsets),
+            "variance": jax.tree.map(lambda x: x.var(axis=0, ddof=1), offsets),
+        }
+        if origin is not context.classifier:
+            arrays = {"weights": origin.weights, "statistics": origin.statistics}
+            state |= {"origin": arrays, "leak": np.float64(origin.architecture.leak)}
+        return Fit(state)
+
+    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+        return Posterior(gaussian=_gaussian(state, classifier, views))
+
+    def own_classifier(self, state: Tree, classifier: Model) -> ClassifyFn:
+        return _classify_fn(state, classifier)
+
+
+@dataclasses.dataclass(frozen=True)
+class TunedLqf(Method):
+    """`lqf` with each layer's variances rescaled to fit the validation scenes."""
+
+    needs_labels = True
+    uses = ("lqf",)
+
+    def fit(self, context: Context) -> Fit:
+        gaussian_fn = functools.partial(_gaussian, context.states["lqf"], context.classifier)
+        return fit_scales(gaussian_fn, context.paragon(context.validation, "lqf"))
+
+    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+        gaussian = _gaussian(state["lqf"], classifier, views)
+        return Posterior(gaussian=rescale(gaussian, state["scales"]))
+
+    def own_classifier(self, state: Tree, classifier: Model) -> ClassifyFn:
+        return _classify_fn(state["lqf"], classifier)

@@ -1,0 +1,1 @@
+"""The four measures, posteriors and scores: arrays in, arrays out."""

@@ -1,0 +1,149 @@
+"""What a Gaussian over logits says about predicted classes and about the four measures."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float, Int
+from scipy import special
+
+from wpjax.errors import InputError
+from wpjax.metrics.measures import Measures, check_finite, masked_measures
+
+MAX_FULL_CLASSES = 64
+TOP_CLASSES = 16
+_SIMULATED_FRAMES = 1024
+_SOBOL_POINTS = 2**14
+
+
+class Gaussian(NamedTuple):
+    """A normal distribution over the logits of some classes, for each view.
+
+    Attributes:
+        classes: Which of the classifier's outputs it covers.
+        shares: Each layer's part of the covariance, where the covariance is their sum.
+    """
+
+    mean: Float[np.ndarray, "views classes"]
+    covariance: Float[np.ndarray, "views classes classes"]
+    classes: Int[np.ndarray, "views classes"]
+    shares: dict[str, Float[np.ndarray, "views classes classes"]] | None = None
+
+
+def covered_classes(logits: Float[np.ndarray, "views outputs"]) -> Int[np.ndarray, "views classes"]:
+    """The classes that a Gaussian covers: all of them, or the top 16 of more than 64."""
+    if logits.shape[1] > MAX_FULL_CLASSES:
+        return np.argsort(-logits, axis=1, kind="stable")[:, :TOP_CLASSES]
+    return np.tile(np.arange(logits.shape[1]), (len(logits), 1))
+
+
+def covariance_root(covariance: Float[Any, "*shape classes classes"]) -> np.ndarray:
+    """The symmetric R with R R = Σ. Eigenvalues that rounded below zero count as zero."""
+    values, vectors = np.linalg.eigh(np.asarray(covariance, np.float64))
+    return (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]) @ vectors.mT
+
+
+def argmax_probabilities(
+    logits: Float[Any, "*images classes"],
+    covariance: Float[Any, "*images classes classes"],
+    *,
+    independent: bool = False,
+) -> Float[np.ndarray, "*images classes"]:
+    """For y ~ N(logits, covariance), the probability that each class has the largest y (Eq. 6).
+
+    With correlations it counts 16,384 fixed quasi-random points, and is within about 0.003.
+    `independent=True` reads the diagonal only, as the paper's Eq. 10 does, and is within 1e-6.
+
+    Example:
+        >>> import wpjax
+        >>> wpjax.argmax_probabilities([1, 0], [[1, 0.5], [0.5, 1]]).round(2).tolist()
+        [0.84, 0.16]
+    """
+    logits, covariance = np.asarray(logits, np.float64), np.asarray(covariance, np.float64)
+    if logits.ndim == 0 or covariance.shape != (*logits.shape, logits.shape[-1]):
+        raise InputError(
+            f"Logits of shape {logits.shape} do not fit a covariance of shape {covariance.shape}."
+        )
+    check_finite(logits, "The logits")
+    check_finite(covariance, "The covariances")
+    probabilities_fn = _by_quadrature if independent else _by_counting
+    return np.vectorize(probabilities_fn, [float], signature="(k),(k,k)->(k)")(logits, covariance)
+
+
+def _by_counting(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    # Moving all logits together changes no arg max. Without that direction, and with the widest
+    # ones first, the best dimensions of the Sobol sequence go where they matter.
+    centred = covariance - covariance.mean(axis=0)
+    values, vectors = np.linalg.eigh(centred - centred.mean(axis=1, keepdims=True))
+    factor = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
+    winners = np.argmax(mean + _normal_points(len(mean)) @ factor.T, axis=1)
+    return np.bincount(winners, minlength=len(mean)) / len(winners)
+
+
+@functools.lru_cache(maxsize=2)
+def _normal_points(dimensions: int) -> np.ndarray:
+    from scipy.stats import qmc
+
+    return special.ndtri(qmc.Sobol(dimensions, rng=0).random(_SOBOL_POINTS) + 2.0**-31)
+
+
+def _by_quadrature(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """P(k) = ∫ φ_k(y) Π_{j≠k} Φ_j(y) dy, by Gauss–Legendre between each class's quantiles."""
+    mean = mean - mean.max()
+    deviation = np.sqrt(np.maximum(np.diag(covariance), 0))
+    deviation = np.maximum(deviation, 1e-9 * np.maximum(np.abs(mean), 1e-9))
+    rivals = mean + 7 * deviation >= (mean - 7 * deviation).max()
+    mean, deviation = mean[rivals, None], deviation[rivals, None]
+    edges = np.unique(mean + deviation * np.arange(-7, 8))
+    nodes, weights = np.polynomial.legendre.leggauss(5)
+    half_widths = np.diff(edges)[:, None] / 2
+    z = ((edges[:-1, None] + half_widths * (nodes + 1)).ravel() - mean) / deviation
+    log_below = special.log_ndtr(np.maximum(z, -40))
+    density = np.exp(log_below.sum(axis=0) - log_below - z**2 / 2) / deviation
+    probabilities = np.zeros(len(rivals))
+    probabilities[rivals] = density @ (half_widths * weights).ravel()
+    return probabilities / probabilities.sum()
+
+
+def simulated_measures(
+    mean: Float[np.ndarray, "views classes"],
+    covariance: Float[np.ndarray, "views classes classes"],
+    frame_counts: Int[np.ndarray, "views"],
+    scales: Float[np.ndarray, "scales"] | None = None,
+    unscaled: Float[np.ndarray, "views classes classes"] | None = None,
+) -> Measures:
+    """The mean measures of scenes drawn from each Gaussian, with as many frames as the real ones.
+
+    Few frames bias the measures, so those of the Gaussian itself would not compare. With `scales`,
+    the covariance is multiplied by each before `unscaled` is added, and the results gain a last
+    axis.
+    """
+    factors = np.sqrt(np.ones(1) if scales is None else scales).astype(np.float32)
+    terms = [covariance] if unscaled is None else [covariance, unscaled]
+    roots, results = covariance_root(np.stack(terms, axis=1)), []
+    for centre, root, count in zip(mean, roots, frame_counts, strict=True):
+        noise = _noise(int(count), len(centre))
+        present = np.arange(noise.shape[2]) < count
+        results.append(_simulate(np.float32(centre), np.float32(root), noise, present, factors))
+    stacked = np.array(results, np.float64).swapaxes(0, 1)
+    return Measures(*(stacked[..., 0] if scales is None else stacked))
+
+
+@functools.lru_cache(maxsize=64)
+def _noise(frames: int, classes: int) -> Float[np.ndarray, "2 scenes frames classes"]:
+    """Fixed draws. Frame counts are rounded up to a few sizes, so that few shapes compile."""
+    step = max(8, 2 ** (frames.bit_length() - 2))
+    padded = -(-frames // step) * step
+    shape = (2, max(_SIMULATED_FRAMES // padded, 2), padded, classes)
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+@jax.jit
+def _simulate(mean: Array, roots: Array, noise: Array, present: Array, factors: Array) -> Array:
+    scaled, *fixed = jnp.einsum("tsfk,tkj->tsfj", noise[: len(roots)], roots, precision="highest")
+    centre = sum(fixed, mean[None, None])
+    measures = jax.vmap(lambda factor: masked_measures(centre + factor * scaled, present))(factors)
+    return jnp.stack(measures).mean(axis=-1)

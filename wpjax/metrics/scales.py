@@ -1,0 +1,139 @@
+"""Choosing the scales of Σ_w from each layer's share of Σ_y, with no pass through a network."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+from jax import Array
+from jaxtyping import Float, Int
+
+from wpjax.metrics.gaussian import Gaussian, simulated_measures
+from wpjax.metrics.measures import MEASURES, Measures
+from wpjax.metrics.scores import mean_absolute_error, relative_error
+from wpjax.progress import track
+
+Shares = Mapping[str, Float[np.ndarray, "scenes classes classes"]]
+# The prior deviation of each layer's log-scale about their common mean.
+_SHRINKAGE_DEVIATION = 2.0
+
+
+def combine(
+    shares: Shares, scales: Mapping[str, float]
+) -> Float[np.ndarray, "scenes classes classes"]:
+    """Σ_y when each layer's variances are multiplied by its scale."""
+    return sum(np.float32(scales[name]) * share for name, share in shares.items())  # pyright: ignore
+
+
+def comparable_measures(gaussian: Gaussian, num_classes: int) -> tuple[str, ...]:
+    """All measures, but for `logit_spread` if the Gaussian leaves classes out."""
+    return MEASURES if gaussian.classes.shape[1] == num_classes else MEASURES[1:]
+
+
+class Sweep(NamedTuple):
+    """The error at each of several scales."""
+
+    scales: Float[np.ndarray, "scales"]
+    mae: Measures
+    relative_error: Float[np.ndarray, "scales"]
+
+    @property
+    def best(self) -> float:
+        return float(self.scales[np.argmin(self.relative_error)])
+
+    @staticmethod
+    def of(
+        scales: np.ndarray, predicted: Measures, measured: Measures, names: Sequence[str]
+    ) -> "Sweep":
+        """From predictions of shape (scenes, scales)."""
+        predicted = Measures(*(values.T for values in predicted))
+        mae = Measures(*map(mean_absolute_error, predicted, measured))
+        return Sweep(scales, mae, relative_error(predicted, measured, names))
+
+
+def matching_scale(covariance: np.ndarray, measured: Measures) -> float:
+    """The scale at which the median `logit_spread` is the measured one: where to centre a sweep."""
+    ours, theirs = (
+        np.median(np.linalg.norm(covariance, axis=(1, 2))),
+        np.median(measured.logit_spread),
+    )
+    return float(theirs / ours) if ours > 0 and theirs > 0 else 1.0
+
+
+def sweep_global_scale(
+    gaussian: Gaussian,
+    measured: Measures,
+    frame_counts: Int[np.ndarray, "scenes"],
+    names: Sequence[str],
+    num_scales: int = 64,
+) -> Sweep:
+    """Multiply the whole covariance by scales that span four decades."""
+    scales = matching_scale(gaussian.covariance, measured) * np.logspace(-2.5, 1.5, num_scales)
+    predicted = simulated_measures(gaussian.mean, gaussian.covariance, frame_counts, scales)
+    return Sweep.of(scales, predicted, measured, names)
+
+
+def sweep_groups(
+    gaussian: Gaussian,
+    measured: Measures,
+    frame_counts: Int[np.ndarray, "scenes"],
+    names: Sequence[str],
+    num_scales: int,
+) -> dict[str, Sweep]:
+    """Multiply each share in turn by scales from 0.01 to 100, the others staying as they are."""
+    assert gaussian.shares is not None
+    scales, total = np.logspace(-2, 2, num_scales), sum(gaussian.shares.values())
+    sweeps = {}
+    for name, share in track(gaussian.shares.items(), "Sweeping scales", len(gaussian.shares)):
+        predicted = simulated_measures(gaussian.mean, share, frame_counts, scales, total - share)
+        sweeps[name] = Sweep.of(scales, predicted, measured, names)
+    return sweeps
+
+
+def fit_layer_scales(
+    shares: Shares, scene_logits: Sequence[Float[np.ndarray, "frames classes"]]
+) -> dict[str, float]:
+    """The scales under which the frames' logits are likeliest, shrunk towards one global scale.
+
+    Frames of a scene are far from independent, so each scene counts as one draw.
+    """
+    observed = np.stack([np.atleast_2d(np.cov(logits, rowvar=False)) for logits in scene_logits])
+    level = np.trace(observed, axis1=1, axis2=2).mean() / observed.shape[1] or 1.0
+    sizes = np.array([np.trace(x, axis1=1, axis2=2).mean() / x.shape[1] for x in shares.values()])
+    # Start from layers that each explain an equal part of the observed variance.
+    starts = np.divide(level / len(sizes), sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+    stacked = jnp.stack(
+        [np.float32(a / level) * x for a, x in zip(starts, shares.values(), strict=True)]
+    )
+    targets = jnp.asarray(observed / level, jnp.float32)
+
+    def objective(log_scales: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = _penalised_likelihood(np.float32(log_scales), stacked, targets)
+        return float(value), np.asarray(gradient, np.float64)
+
+    fit = scipy.optimize.minimize(
+        objective,
+        np.zeros(len(sizes)),
+        jac=True,
+        bounds=[(-12, 8)] * len(sizes),
+        options={"maxiter": 60},
+    )
+    return dict(zip(shares, (starts * np.exp(fit.x)).tolist(), strict=True))
+
+
+@jax.jit
+@jax.value_and_grad
+def _penalised_likelihood(log_scales: Array, shares: Array, observed: Array) -> Array:
+    """Twice the negative log posterior, for each scene."""
+    covariance = jnp.einsum("l,lnkj->nkj", jnp.exp(log_scales), shares, precision="highest")
+    # A floor keeps directions that no weight moves from deciding the fit.
+    floor = 1e-4 * jnp.trace(covariance, axis1=1, axis2=2) / covariance.shape[1] + 1e-8
+    root = jnp.linalg.cholesky(
+        covariance + floor[:, None, None] * jnp.eye(covariance.shape[1])[None]
+    )
+    misfit = jnp.trace(jax.scipy.linalg.cho_solve((root, True), observed), axis1=1, axis2=2)
+    log_determinant = 2 * jnp.log(jnp.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
+    penalty = jnp.sum((log_scales - log_scales.mean()) ** 2) / _SHRINKAGE_DEVIATION**2
+    return jnp.mean(misfit + log_determinant) + penalty / len(observed)

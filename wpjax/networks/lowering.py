@@ -1,0 +1,145 @@
+"""Convolution and max pooling as slices and matrix products, for the CPU.
+
+XLA's CPU convolution is up to a hundred times slower than a matrix product once the kernel is
+larger than the feature map, and its gradients and that of max pooling are slow at any size.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from wpjax.networks.devices import on_cpu
+from wpjax.networks.program import Step, trace
+
+# Up to this many positions, copying whole patches costs less than rearranging the kernel.
+_SMALL_MAP = 64
+
+
+class Window(NamedTuple):
+    """How a kernel slides along one axis."""
+
+    size: int
+    stride: int
+    padding: tuple[int, int]
+    dilation: int
+
+    def views(self, x: Array, axis: int, fill: float = 0) -> list[Array]:
+        """For each tap of the kernel, what it sees at every position."""
+        x = _pad(x, axis, self.padding, fill)
+        span = x.shape[axis] - (self.size - 1) * self.dilation
+        starts = range(0, self.size * self.dilation, self.dilation)
+        return [lax.slice_in_dim(x, start, start + span, self.stride, axis) for start in starts]
+
+
+class Convolution(NamedTuple):
+    """An ordinary convolution, and the transposes that put its arrays' channels last."""
+
+    windows: tuple[Window, ...]
+    input_axes: tuple[int, ...]  # Batch, space, channels.
+    kernel_axes: tuple[int, ...]  # Space, input channels, output channels.
+    output_axes: tuple[int, ...]  # Batch, space, channels.
+
+    @staticmethod
+    def of(step: Step, kernel_shape: Sequence[int]) -> "Convolution | None":
+        """Describe a convolution step, unless it is grouped or transposed."""
+        params = step.params
+        if (
+            max(params["feature_group_count"], params["batch_group_count"], *params["lhs_dilation"])
+            > 1
+        ):
+            return None
+        lhs, rhs, out = params["dimension_numbers"]
+        sizes = [kernel_shape[axis] for axis in rhs[2:]]
+        windows = map(
+            Window, sizes, params["window_strides"], params["padding"], params["rhs_dilation"]
+        )
+        return Convolution(
+            tuple(windows),
+            (lhs[0], *lhs[2:], lhs[1]),
+            (*rhs[2:], rhs[1], rhs[0]),
+            (out[0], *out[2:], out[1]),
+        )
+
+    def patches(self, x: Array) -> Float[Array, "batch *space taps_and_channels"]:
+        """What the kernel sees at each position."""
+        return _gather_taps(x.transpose(self.input_axes), self.windows, first_axis=1)
+
+    def __call__(self, x: Array, kernel: Array, precision: Any) -> Array:
+        kernel = kernel.transpose(self.kernel_axes)
+        rows = self.windows[0]
+        positions = math.prod(x.shape[axis] for axis in self.input_axes[1:-1])
+        if rows.size == 1 or rows.stride > 1 or positions <= _SMALL_MAP:
+            y = _product(self.patches(x), kernel.reshape(-1, kernel.shape[-1]), precision)
+        else:
+            y = _convolve_by_rows(x.transpose(self.input_axes), kernel, self.windows, precision)
+        return y.transpose(*np.argsort(self.output_axes))
+
+
+def _product(x: Array, matrix: Array, precision: Any) -> Array:
+    y = jnp.matmul(x.reshape(-1, x.shape[-1]), matrix, precision=precision)
+    return y.reshape(*x.shape[:-1], -1)
+
+
+def _pad(x: Array, axis: int, padding: tuple[int, int], fill: float) -> Array:
+    widths = [(*padding, 0) if index == axis else (0, 0, 0) for index in range(x.ndim)]
+    return lax.pad(x, np.array(fill, x.dtype), widths) if any(padding) else x
+
+
+def _gather_taps(x: Array, windows: Sequence[Window], first_axis: int) -> Array:
+    for axis, window in reversed(list(enumerate(windows, first_axis))):
+        x = jnp.concatenate(window.views(x, axis), axis=-1)
+    return x
+
+
+def _convolve_by_rows(x: Array, kernel: Array, windows: Sequence[Window], precision: Any) -> Array:
+    """Gather a kernel's columns before the product and add up its rows after it.
+
+    A 3 × 3 kernel then copies its input and output three times each, not its input nine times.
+    """
+    rows, *columns = windows
+    matrix = jnp.moveaxis(kernel, 0, -2).reshape(-1, rows.size * kernel.shape[-1])
+    products = _product(_gather_taps(x, columns, first_axis=2), matrix, precision)
+    by_row = jnp.split(products, rows.size, axis=-1)
+    return functools.reduce(jnp.add, (rows.views(y, 1)[row] for row, y in enumerate(by_row)))
+
+
+def _max_pool(x: Array, step: Step) -> Array:
+    names = ("window_dimensions", "window_strides", "padding", "window_dilation")
+    windows = list(map(Window, *(step.params[name] for name in names)))
+    for axis, window in reversed(list(enumerate(windows))):
+        # Of tied values the first takes the whole gradient, as in XLA and PyTorch.
+        x = functools.reduce(
+            lambda best, new: jnp.where((new > best) | jnp.isnan(new), new, best),
+            window.views(x, axis, -np.inf),
+        )
+    return x
+
+
+def run_lowered(step: Step, *operands: Any) -> Sequence[Any]:
+    """Run a step in the form that suits the device."""
+    if not on_cpu():
+        return step.bind(*operands)
+    if step.name == "conv_general_dilated":
+        x, kernel = operands
+        convolution = Convolution.of(step, kernel.shape)
+        if convolution and step.params["preferred_element_type"] in (None, x.dtype):
+            return [convolution(x, kernel, step.params["precision"])]
+    if step.name == "reduce_window_max" and max(step.params["base_dilation"]) == 1:
+        (x,) = operands
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            return [_max_pool(x, step)]
+    return step.bind(*operands)
+
+
+def lowered(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` at full precision, and with its convolutions and pooling lowered on a CPU.
+
+    Apply it inside `vmap` and `grad`, so that they transform the lowered form.
+    """
+    return lambda *arguments: trace(fn, *arguments).run(arguments, run_lowered)

@@ -1,0 +1,142 @@
+"""A classifier: a ResNet, its numbers, and what it needs to know about its inputs and outputs."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax import Array
+from jaxtyping import Float, UInt8
+
+from wpjax.errors import InputError
+from wpjax.imaging.preprocessing import Preprocessing
+from wpjax.networks import resnet
+from wpjax.networks.devices import batch_size_for, map_batches
+from wpjax.networks.lowering import lowered
+from wpjax.networks.resnet import Architecture
+from wpjax.trees import Tree
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """An image classifier. Calling it on preprocessed NHWC images gives their logits.
+
+    It is immutable: `replace` makes a changed copy.
+
+    Attributes:
+        name: Where it came from.
+        weights: Convolution kernels, batch-norm scale and shift, and the head.
+        statistics: The batch-norm means and variances.
+        class_names: One for each output. Commas separate synonyms.
+        known_preprocessing: `None` if neither the checkpoint nor the user gave one.
+    """
+
+    name: str
+    architecture: Architecture
+    weights: Tree = dataclasses.field(repr=False)
+    statistics: Tree = dataclasses.field(repr=False)
+    class_names: tuple[str, ...] = dataclasses.field(repr=False)
+    known_preprocessing: Preprocessing | None
+
+    def __call__(
+        self, images: Float[Any, "images height width 3"]
+    ) -> Float[Array, "images classes"]:
+        check_images(images)
+        return infer(self.architecture, self.weights, self.statistics, images)
+
+    def classify(
+        self, pixels: UInt8[np.ndarray, "images height width 3"]
+    ) -> Float[np.ndarray, "images classes"]:
+        """The logits of any number of cropped images, in batches that suit the device."""
+        batch_size = batch_size_for(self.preprocessing.size, count=len(pixels))
+        return map_batches(
+            lambda batch: self(self.preprocessing.normalize(batch)), pixels, batch_size=batch_size
+        )
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        if self.known_preprocessing is None:
+            raise InputError(
+                f"{self.name} does not record its preprocessing. Put timm's config.json beside it, "
+                "or give the image size, mean and std (for torchvision's weights: --image-size 224 "
+                "--crop-fraction 0.875 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225)."
+            )
+        return self.known_preprocessing
+
+    @property
+    def module(self) -> resnet.ResNet:
+        """A Flax NNX module that holds the same arrays."""
+        return resnet.assemble(self.architecture, self.weights, self.statistics)
+
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with other fields. Arrays move to the device once, here."""
+        moved = {name: jax.device_put(changes[name]) for name in changes.keys() & _ARRAY_FIELDS}
+        return dataclasses.replace(self, **changes | moved)
+
+    def with_architecture(self, **changes: Any) -> "Model":
+        """A copy with, say, another `dropout_rate` or `leak`."""
+        return self.replace(architecture=dataclasses.replace(self.architecture, **changes))
+
+    def with_image_size(self, size: int | tuple[int, int]) -> "Model":
+        return self.replace(known_preprocessing=dataclasses.replace(self.preprocessing, size=size))
+
+    def with_head(self, head: Tree, class_names: Sequence[str]) -> "Model":
+        return self.with_architecture(num_classes=len(class_names)).replace(
+            weights=self.weights | {"fc": head}, class_names=tuple(class_names)
+        )
+
+
+_ARRAY_FIELDS = {"weights", "statistics"}
+
+
+def check_images(images: Any) -> None:
+    """Refuse raw pixels and other layouts, which would give logits that merely look right."""
+    if images.ndim != 4 or images.shape[-1] != 3 or np.issubdtype(images.dtype, np.integer):
+        raise InputError(
+            f"Expected float images of shape (images, height, width, 3), got {images.dtype} of "
+            f"shape {images.shape}. `wpjax.load_images` prepares them."
+        )
+
+
+@functools.cache
+def logits_fn(architecture: Architecture) -> Any:
+    """The pure function `(weights, statistics, images) -> logits`, the same object each time."""
+    return lambda *arguments: resnet.forward(architecture, *arguments)[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def infer(
+    architecture: Architecture,
+    weights: Tree,
+    statistics: Tree,
+    images: Float[Array, "images height width 3"],
+    dropout_key: Array | None = None,
+) -> Float[Array, "images classes"]:
+    """Logits under the stored statistics, with dropout if there is a key."""
+    return lowered(logits_fn(architecture))(weights, statistics, images, dropout_key)
+
+
+def random_model(
+    architecture: Architecture,
+    preprocessing: Preprocessing | None = None,
+    seed: int = 0,
+    name: str = "an untrained ResNet",
+) -> Model:
+    """An untrained network, whose classes are named by their numbers."""
+    arrays = jax.device_put(resnet.initialize(architecture, seed))
+    class_names = tuple(map(str, range(architecture.num_classes)))
+    return Model(name, architecture, *arrays, class_names, preprocessing)
+
+
+def weights(model: Model | nnx.Module) -> Tree:
+    """The arrays that are linearised, as nested dictionaries.
+
+    For a `Model`: convolution kernels, batch-norm scale and shift, and the head. For any other
+    Flax NNX module: its `nnx.Param`s.
+    """
+    if isinstance(model, Model):
+        return jax.tree.map(lambda leaf: leaf, model.weights)  # Callers may edit their copy.
+    return nnx.to_pure_dict(nnx.state(model, nnx.Param))

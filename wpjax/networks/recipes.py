@@ -1,0 +1,107 @@
+"""How long, and with which optimiser, to train."""
+
+import dataclasses
+import functools
+import math
+from typing import Literal
+
+import optax
+
+from wpjax.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Settings of the training loop. An epoch draws one frame from each scene.
+
+    Attributes:
+        min_steps, max_steps: Bounds on the steps that `epochs` come to.
+        schedule: `cosine` warms up for a tenth of the steps. `steps` divides the rate by ten
+            after each epoch in `milestones`.
+        select_every: Every so many epochs, keep the weights if they are the best yet on the
+            validation scenes. `None` keeps the last.
+    """
+
+    optimizer: Literal["sgd", "adamw"]
+    learning_rate: float
+    weight_decay: float
+    epochs: int
+    min_steps: int = 1
+    max_steps: int | None = None
+    batch_size: int = 32
+    schedule: Literal["cosine", "steps"] = "cosine"
+    milestones: tuple[int, ...] = ()
+    select_every: int | None = None
+
+    def steps_in(self, epochs: int, num_scenes: int) -> int:
+        return math.ceil(epochs * num_scenes / self.batch_size)
+
+    def num_steps(self, num_scenes: int) -> int:
+        steps = max(self.steps_in(self.epochs, num_scenes), self.min_steps)
+        return min(steps, self.max_steps or steps)
+
+    def checkpoints(self, num_scenes: int) -> list[int]:
+        """The steps after which the weights are candidates."""
+        last = self.num_steps(num_scenes)
+        interval = self.steps_in(self.select_every, num_scenes) if self.select_every else last
+        return [*range(interval, last, interval), last]
+
+    def learning_rates(self, num_scenes: int) -> optax.Schedule:
+        if self.schedule == "steps":
+            drops = {self.steps_in(epoch, num_scenes): 0.1 for epoch in self.milestones}
+            return optax.piecewise_constant_schedule(self.learning_rate, drops)
+        steps = self.num_steps(num_scenes)
+        return optax.warmup_cosine_decay_schedule(0, self.learning_rate, steps // 10, steps)
+
+    @functools.cache  # noqa: B019 (The same object each time lets `jit` reuse its work.)
+    def build(self, num_scenes: int) -> optax.GradientTransformation:
+        """An optimiser that treats each entry alone, so that it also serves stacked members."""
+        rates = self.learning_rates(num_scenes)
+        if self.optimizer == "adamw":
+            return optax.adamw(rates, weight_decay=self.weight_decay)
+        return optax.chain(optax.add_decayed_weights(self.weight_decay), optax.sgd(rates, 0.9))
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    """The recipes of a whole study.
+
+    Attributes:
+        lqf_from_pretrained: Linearise around the pretrained backbone, not the fine-tuned one.
+        lqf_leak: Before that, let its ReLUs leak by this much, and adapt it for one epoch.
+    """
+
+    classifier: Recipe
+    lqf: Recipe
+    lqf_from_pretrained: bool = False
+    lqf_leak: float = 0.0
+
+
+def _paper(learning_rate: float) -> Preset:
+    """Tables 3 to 6."""
+    return Preset(
+        Recipe(
+            "sgd", learning_rate, 1e-5, 50, schedule="steps", milestones=(25, 35), select_every=10
+        ),
+        Recipe("adamw", 5e-4, 1e-5, 50, schedule="steps", select_every=10),
+        lqf_from_pretrained=True,
+        lqf_leak=0.2,
+    )
+
+
+PRESETS = {
+    "default": Preset(
+        Recipe("adamw", 2e-3, 1e-2, epochs=32, min_steps=100, max_steps=10_000),
+        Recipe("adamw", 1e-4, 1e-5, epochs=12, min_steps=60, max_steps=4000),
+    ),
+    "paper-objectron": _paper(1e-2),
+    "paper-imagenet-vid": _paper(1e-3),
+}
+# Table 5: one epoch to let a network settle after its ReLUs start to leak.
+LEAK_ADAPTATION = Recipe("sgd", 1e-3, 1e-5, epochs=1, schedule="steps")
+
+
+def find_preset(recipe: str | Preset) -> Preset:
+    if isinstance(recipe, str) and recipe not in PRESETS:
+        raise InputError(f"Unknown recipe {recipe!r}. Use {', '.join(PRESETS)}.")
+    return PRESETS[recipe] if isinstance(recipe, str) else recipe

@@ -1,0 +1,36 @@
+"""Progress bars on standard error, which leaves standard output to results."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich import progress
+from rich.console import Console
+
+T = TypeVar("T")
+
+console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+_LOG_INTERVAL_SECONDS = 30
+
+
+def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """Yield `items` under a bar that shows the time left. A log gets a line now and then."""
+    bar = progress.Progress(
+        progress.TextColumn("{task.description:<32}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        console=console,
+        refresh_per_second=2,
+        redirect_stdout=False,
+        disable=total < 2,
+    )
+    logged_at = time.monotonic()
+    with bar:
+        task = bar.add_task(description, total=total)
+        for item in items:
+            yield item
+            bar.advance(task)
+            if not console.is_terminal and time.monotonic() - logged_at > _LOG_INTERVAL_SECONDS:
+                console.print(bar.get_renderable())
+                logged_at = time.monotonic()

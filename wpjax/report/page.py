@@ -1,0 +1,74 @@
+"""`report.html`: one file that needs no other."""
+
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from wpjax.anchors import anchor_index
+from wpjax.metrics.measures import MEASURES, scene_measures
+from wpjax.report import figures, tables
+from wpjax.report.verdict import verdict
+from wpjax.runs import Run
+from wpjax.trees import Tree
+
+
+def fill(template: str, **values: Any) -> str:
+    """Render a template, escaping every value."""
+    loader = jinja2.PackageLoader("wpjax.report")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template(template).render(values)
+
+
+def render(run: Run, results: Tree) -> str:
+    """Draw the figures into the run folder, and return the page that embeds them."""
+    folder, methods = run.path / "figures", results["methods"]
+    measured = run.measures(np.flatnonzero([scene.measured for scene in run.scenes]))
+    pairs = {
+        name: (run.predicted(name, "test"), run.measures(run.rows("test"), run.classifier_of(name)))
+        for name in methods
+        if name != "constant"
+    }
+    return fill(
+        "report.html",
+        config=run.config,
+        results=results,
+        one_frame_scenes=sum(scene.frames == 1 for scene in run.scenes),
+        verdict=verdict(results, run.config["settings"]["finetune"]),
+        histograms=figures.save(figures.histograms(measured), folder / "histograms.png"),
+        scatter=pairs and figures.save(figures.scatter_plots(pairs), folder / "scatter.png"),
+        scores=tables.score_table(methods, results["method_details"]),
+        details=[tables.measure_table(methods, measure) for measure in MEASURES],
+        accuracy=tables.accuracy_table(results),
+        strips=[_strip(run, strip) for _, strip in sorted(run.read("thumbnails").items())],
+        sheets={name: _sheet(run, name) for name in methods if run.has(f"methods/{name}/sheet")},
+    )
+
+
+def _strip(run: Run, strip: Tree) -> Tree:
+    row, names = int(strip["row"]), run.config["class_names"]
+    (logits,) = run.logits([row])
+    classes = logits.argmax(axis=1)
+    mode = np.bincount(classes).argmax()
+    frames = [
+        {
+            "picture": figures.picture_url(pixels),
+            "number": frame,
+            "name": names[classes[frame]].split(",")[0],
+            "is_mode": classes[frame] == mode,
+            "is_anchor": frame == anchor_index(len(classes)),
+        }
+        for frame, pixels in zip(strip["frames"], strip["pixels"], strict=True)
+    ]
+    return {"scene": run.scenes[row], "measures": scene_measures(logits), "frames": frames}
+
+
+def _sheet(run: Run, method: str) -> str:
+    padded = np.pad(
+        run.read(f"methods/{method}/sheet")["pixels"],
+        [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)],
+        constant_values=255,
+    )
+    return figures.picture_url(np.concatenate([np.concatenate(row, axis=1) for row in padded]))
