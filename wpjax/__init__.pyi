@@ -31,3 +31,4 @@ from .scenes.scene import Frame as Frame
 from .scenes.scene import Scene as Scene
 from .scenes.store import Views as Views
 from .study import evaluate as evaluate
+from .linearization.curvature import inverse_curvature as inverse_curvature

@@ -133,6 +133,12 @@ def _sweep(program: Program, varied: tuple[int, ...], image: int, precision: Any
     return Sweep(cut(program, varied, image), logits, precision)
 
 
+def _product_precision(precision: Precision) -> Any:
+    """How the sweep multiplies. The pass forwards is always at full precision."""
+    level = lax.Precision.HIGHEST if precision == "exact" else lax.Precision.DEFAULT
+    return level, level
+
+
 class _Planner:
     """Chooses routes and chunk sizes that keep one problem within its memory budget."""
 
@@ -142,7 +148,7 @@ class _Planner:
         if precision not in ("exact", "fast"):
             raise InputError(f"Unknown precision {precision!r}. Use 'exact' or 'fast'.")
         self.problem = problem
-        self.precision = "highest" if precision == "exact" else "default"
+        self.precision = _product_precision(precision)
         self.entry_size = problem.result_type.dtype.itemsize
         self.entries = int(default_memory_budget() if budget is None else budget) // self.entry_size
         self.traced = forms.is_traced((problem.arrays, covariance))

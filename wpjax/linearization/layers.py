@@ -32,10 +32,10 @@ class Layer(NamedTuple):
     inputs: int
     outputs: int
 
-    def patches(self, x: Array) -> Float[Array, "positions inputs"]:
+    def patches(self, x: Array) -> Float[Array, "inputs positions"]:
         if self.convolution:
             x = self.convolution.patches(x).reshape(self.patch_shape)
-        return x.transpose(self.input_axes).reshape(self.positions, self.inputs)
+        return x.transpose(self.input_axes).reshape(self.positions, self.inputs).T
 
     def cotangents(
         self, g: Float[Array, "classes *output"]

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +13,7 @@ from jax import Array
 from jaxtyping import Bool, Float, UInt8
 
 from wpjax.imaging.preprocessing import Preprocessing
+from wpjax.linearization.curvature import inverse_curvature, precondition
 from wpjax.networks.devices import batch_size_for, map_batches
 from wpjax.networks.finetuning import members_per_chunk
 from wpjax.networks.lowering import lowered
@@ -18,9 +21,11 @@ from wpjax.networks.model import Model, logits_fn
 from wpjax.networks.recipes import Recipe
 from wpjax.networks.resnet import Architecture
 from wpjax.networks.training import Batch, Examples, draw_batches, train
+from wpjax.progress import track
 from wpjax.trees import Tree
 
 TARGET_LOGIT = 15.0
+_CURVATURE_BATCHES = 16
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -73,6 +78,17 @@ class SquareLoss:
         return jnp.sum(weights * errors) / len(errors) + penalty, None
 
 
+def estimate_inverse_curvature(model: Model, examples: Examples, seed: int, **options: Any) -> Tree:
+    """`inverse_curvature` over frames drawn as in training."""
+    batches = itertools.islice(
+        draw_batches(examples, 64, np.random.default_rng(seed)), _CURVATURE_BATCHES
+    )
+    images = (model.preprocessing.normalize(batch.pixels) for batch in batches)
+    return inverse_curvature(
+        model, track(images, "Estimating curvature", _CURVATURE_BATCHES), **options
+    )
+
+
 def train_offsets(
     model: Model,
     examples: Examples,
@@ -80,7 +96,7 @@ def train_offsets(
     kept: Bool[np.ndarray, "scenes members"],
     recipe: Recipe,
     seed: int,
-    optimizer: optax.GradientTransformation | None = None,
+    preconditioner: Tree | None = None,
 ) -> Tree:
     """Stacked offsets Δ from `model`'s weights, one for each column of `kept`.
 
@@ -88,12 +104,24 @@ def train_offsets(
     Batch-norm statistics stay frozen.
 
     Args:
-        optimizer: Replaces the recipe's. The recipe's weight decay then joins the loss.
+        preconditioner: For a `kfac` recipe, the result of `estimate_inverse_curvature`.
     """
     count, size = kept.shape
-    loss = SquareLoss(
-        model.architecture, model.preprocessing, recipe.weight_decay if optimizer else 0
-    )
+    frozen = {"weights": model.weights, "statistics": model.statistics}
+    if preconditioner is None:
+        loss, optimizer = (
+            SquareLoss(model.architecture, model.preprocessing, 0),
+            recipe.build(count),
+        )
+    else:
+        loss = SquareLoss(model.architecture, model.preprocessing, recipe.weight_decay)
+        optimizer = _preconditioned_sgd(recipe, count)
+        batch = next(draw_batches(examples, recipe.batch_size, np.random.default_rng(seed)))
+        images = model.preprocessing.normalize(batch.pixels)
+        sharpness = _largest_curvature(
+            model.architecture, frozen, preconditioner, images, recipe.weight_decay
+        )
+        frozen |= {"preconditioner": preconditioner, "sharpness": sharpness}
 
     def score_fn(offsets: Tree, state: None) -> np.ndarray:
         return validation.accuracy(functools.partial(classify_linear, model, offsets))
@@ -102,17 +130,42 @@ def train_offsets(
     for start in range(0, size, chunk):
         offsets, _ = train(
             loss,
-            optimizer or recipe.build(count),
+            optimizer,
             jax.tree.map(lambda w: np.zeros((chunk, *w.shape), w.dtype), model.weights),
             draw_batches(examples, recipe.batch_size, np.random.default_rng(seed)),
             recipe.checkpoints(count),
-            frozen={
-                "weights": model.weights,
-                "statistics": model.statistics,
-                "kept": kept[:, start : start + chunk].astype(np.float32),
-            },
+            frozen=frozen | {"kept": kept[:, start : start + chunk].astype(np.float32)},
             score_fn=score_fn if len(validation.labels) else None,
             description=f"Training LQF {start + 1} to {start + chunk} of {size}",
         )
         trained.append(jax.device_get(offsets))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *trained)
+
+
+@functools.cache
+def _preconditioned_sgd(recipe: Recipe, num_scenes: int) -> optax.GradientTransformation:
+    def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
+        steps = precondition(extra["frozen"]["preconditioner"], updates)
+        return optax.tree.scale(1 / extra["frozen"]["sharpness"], steps), state
+
+    scale = optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)
+    return optax.chain(scale, optax.sgd(recipe.learning_rates(num_scenes), momentum=0.9))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _largest_curvature(
+    architecture: Architecture, arrays: Tree, preconditioner: Tree, images: Array, decay: float
+) -> Array:
+    """The top eigenvalue of the preconditioned Hessian on one batch, by power iteration."""
+    apply_fn = lowered(logits_fn(architecture))
+    _, push = jax.linearize(lambda w: apply_fn(w, arrays["statistics"], images), arrays["weights"])
+    pull = jax.linear_transpose(push, arrays["weights"])
+
+    def iterate(vector: Tree, _: None) -> tuple[Tree, Array]:
+        (product,) = pull(2 * push(vector) / len(images))
+        product = jax.tree.map(lambda x, v: (x + 2 * decay * v)[None], product, vector)
+        product = jax.tree.map(lambda x: x[0], precondition(preconditioner, product))
+        norm = optax.tree.norm(product)
+        return optax.tree.scale(1 / norm, product), norm
+
+    return jax.lax.scan(iterate, jax.tree.map(jnp.ones_like, arrays["weights"]), length=12)[1][-1]

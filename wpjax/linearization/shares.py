@@ -17,14 +17,13 @@ from wpjax.linearization.forms import Block, Diagonal, Factor, Kronecker
 from wpjax.linearization.layers import Layer
 from wpjax.networks.devices import on_cpu
 
-Patches = Float[Array, "positions inputs"]
+Patches = Float[Array, "inputs positions"]
 Cotangents = Float[Array, "positions classes outputs"]
 Rows = Float[Array, "inputs classes outputs"]
 Share = Float[Array, "classes columns"]  # Columns are classes, or the directions of a `Factor`.
 
 # A CPU's matrix kernels waste most of their width on a Gram matrix of this few classes.
 _FEW_CLASSES = 12
-_UNROLL = 8
 
 
 def tile_entries() -> int:
@@ -43,9 +42,7 @@ def rows_share(
 
 
 def layer_rows(patches: Patches, cotangents: Cotangents, precision: Any) -> Rows:
-    rows = jnp.einsum("td,tkc->dkc", patches, cotangents, precision=precision)
-    # Fused with the Gram matrix that follows, this product crashes XLA's CPU backend in JAX 0.10.
-    return lax.optimization_barrier(rows)
+    return jnp.einsum("dt,tkc->dkc", patches, cotangents, precision=precision)
 
 
 def layer_rows_share(layer: Layer, rows: Rows, block: Block | Factor, precision: Any) -> Share:
@@ -64,7 +61,7 @@ def layer_share(
     d = layer.inputs
     if isinstance(block, Factor):
         directions = jax.vmap(layer.to_matrix)(block.directions)
-        return einsum("td,tkc,rdc->kr", patches, cotangents, directions)
+        return einsum("dt,tkc,rdc->kr", patches, cotangents, directions)
     classes_first = k * d * c * (t + _gram_cost(k))
     if isinstance(block, Diagonal) and block.variance.ndim:
         variance = layer.to_matrix(block.variance)
@@ -76,9 +73,9 @@ def layer_share(
     if isinstance(block, Diagonal):
         if classes_first < separable:
             return _classes_first(patches, cotangents, _variance_matrix(layer, block), precision)
-        kernel, mixed = block.variance * einsum("td,ud->tu", patches, patches), cotangents
+        kernel, mixed = block.variance * einsum("dt,du->tu", patches, patches), cotangents
     elif factors := _input_output_factors(layer, block):
-        kernel = einsum("td,de,ue->tu", patches, factors[0], patches)
+        kernel = einsum("dt,de,eu->tu", patches, factors[0], patches)
         mixed = einsum("tkc,cb->tkb", cotangents, factors[1])
     else:
         return layer_rows_share(layer, layer_rows(patches, cotangents, precision), block, precision)
@@ -119,15 +116,15 @@ def _classes_first(
     patches: Patches, cotangents: Cotangents, variance: Array, precision: Any
 ) -> Share:
     """W, a tile of inputs at a time, and its Gram matrix: K·T·D·C + K²·D·C multiply-adds."""
-    inputs, (_, classes, outputs) = patches.shape[1], cotangents.shape
+    inputs, (_, classes, outputs) = len(patches), cotangents.shape
     most = max(tile_entries() // (classes * outputs), 64)
     height = max(size for size in range(1, min(inputs, most) + 1) if inputs % size == 0)
 
     def add_tile(total: Array, tile: tuple[Array, Array]) -> tuple[Array, None]:
-        rows = layer_rows(tile[0].T, cotangents, precision)
+        rows = layer_rows(tile[0], cotangents, precision)
         return total + _weighted_gram(rows, tile[1], precision), None
 
-    tiles = tuple(x.reshape(inputs // height, height, -1) for x in (patches.T, variance))
+    tiles = tuple(x.reshape(inputs // height, height, -1) for x in (patches, variance))
     return lax.scan(add_tile, jnp.zeros((classes, classes), cotangents.dtype), tiles)[0]
 
 
@@ -135,6 +132,7 @@ def _positions_first(
     patches: Patches, cotangents: Cotangents, variance: Array, precision: Any
 ) -> Share:
     """M[t,u,c] = Σ_d A[t,d] A[u,d] s[d,c], then G M Gᵀ: T²·D·C/2 + K·T²·C + K²·T·C."""
+    patches = patches.T
     first, second = np.triu_indices(len(patches))
     pair = np.empty((len(patches), len(patches)), np.int32)
     pair[first, second] = pair[second, first] = np.arange(len(first))
@@ -146,15 +144,13 @@ def _positions_first(
 
 def _weighted_gram(rows: Rows, variance: Float[Array, "inputs #outputs"], precision: Any) -> Share:
     # Weighting one side keeps the gradient finite at zero variance, which √s on both would not.
-    return _gram(rows * variance[:, None, :], rows, precision)
+    # The `where` also keeps `rows` from being read twice in one fusion, which crashes JAX 0.10.
+    variance = variance[:, None, :]
+    return _gram(jnp.where(variance >= 0, rows * variance, jnp.nan), rows, precision)
 
 
 def _gram(left: Rows, right: Rows, precision: Any) -> Share:
     """Σ_dc left[d,k,c] · right[d,j,c]."""
-    count, classes, outputs = left.shape
-    if not on_cpu() or classes > _FEW_CLASSES or count % _UNROLL:
-        return jnp.einsum("dkc,djc->dkj", left, right, precision=precision).sum(axis=0)
-    # A short sum written out becomes one vectorised loop, which a reduction does not.
-    left, right = (x.reshape(-1, _UNROLL, classes, outputs) for x in (left, right))
-    terms = (left[:, i, :, None] * right[:, i, None] for i in range(_UNROLL))
-    return functools.reduce(jnp.add, terms).sum(axis=(0, 3))
+    if on_cpu() and left.shape[1] <= _FEW_CLASSES:
+        return (left[:, :, None] * right[:, None]).sum(axis=(0, 3))
+    return jnp.einsum("dkc,djc->dkj", left, right, precision=precision).sum(axis=0)

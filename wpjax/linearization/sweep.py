@@ -13,18 +13,22 @@ from jax import Array
 from jaxtyping import Float
 
 from wpjax.linearization import shares
-from wpjax.linearization.forms import Block, Factor
+from wpjax.linearization.forms import Block, Factor, is_traced
 from wpjax.linearization.layers import Layer
 from wpjax.linearization.segments import Placement, Segment, Values
+from wpjax.networks.devices import on_cpu
+from wpjax.networks.lowering import with_fast_sums
 
 Blocks = tuple[Block | Factor, ...]
+_EFFICIENT_ROWS = 3072
 
 
 class _Compiled(NamedTuple):
-    """A segment's three functions, each over a batch of images."""
+    """A segment's functions, each over a batch of images."""
 
     forward: Callable[[Values], Values]
-    backward: Callable[[Values, Values], tuple[Values, list[Array]]]
+    patches: Callable[[Values], Values]
+    backward: Callable[[Values, Values, Values], tuple[Values, list[Array]]]
     shares: Callable[..., list[list[Array]]]
 
 
@@ -42,14 +46,18 @@ def _compile(segment: Segment, precision: Any) -> _Compiled:
         values = segment.run(inputs)
         return {value: values[value] for value in kept}
 
-    def backward(saved: Values, cotangents: Values) -> tuple[Values, list[Array]]:
-        pulled, values = segment.pull_back(saved, cotangents, precision), segment.run(saved)
+    def gather_patches(saved: Values) -> Values:
+        values = segment.run(saved)
+        return {x.output: x.patches(values[x.input]) for x in segment.layers if _holds_rows(x)}
+
+    def backward(saved: Values, patches: Values, cotangents: Values) -> tuple[Values, list[Array]]:
+        pulled = segment.pull_back(saved, cotangents, precision)
         held = []
         for layer in segment.layers:
             part = layer.cotangents(pulled.pop(layer.output))
             if _holds_rows(layer):
-                part = shares.layer_rows(layer.patches(values[layer.input]), part, precision)
-            held.append(part)
+                part = shares.layer_rows(patches[layer.output], part, precision)
+            held.append(part.reshape(len(part), -1))  # As a matrix it is written in one pass.
         return pulled, held
 
     def take_shares(
@@ -57,7 +65,7 @@ def _compile(segment: Segment, precision: Any) -> _Compiled:
     ) -> list[list[Array]]:
         values, share_fns = segment.run(saved), []
         for layer, parts in zip(segment.layers, held, strict=True):
-            whole = jnp.concatenate(parts, axis=1)
+            whole = jnp.concatenate(parts, axis=1).reshape(len(parts[0]), -1, layer.outputs)
             if _holds_rows(layer):
                 share_fns.append(functools.partial(shares.layer_rows_share, layer, whole))
             else:
@@ -69,15 +77,18 @@ def _compile(segment: Segment, precision: Any) -> _Compiled:
             for share_fn, own in zip(share_fns, blocks, strict=True)
         ]
 
-    def over_images(fn: Callable[..., Any], in_axes: Any, out_axes: Any = 0) -> Any:
+    def over_images(
+        fn: Callable[..., Any], in_axes: Any, out_axes: Any = 0, wrap: Any = lambda f: f
+    ) -> Any:
         # A segment that works on weights alone has no axis to map over.
         if not jax.tree.leaves(in_axes):
             return jax.jit(fn)
-        return jax.jit(jax.vmap(fn, in_axes, out_axes))
+        return jax.jit(wrap(jax.vmap(fn, in_axes, out_axes)))
 
     return _Compiled(
         over_images(forward, (segment.image_axes(segment.inputs),), segment.image_axes(kept)),
-        over_images(backward, (saved_axes, 0)),
+        over_images(gather_patches, (saved_axes,)),
+        over_images(backward, (saved_axes, 0, 0), wrap=with_fast_sums),
         over_images(take_shares, (saved_axes, 0, 0, None)),
     )
 
@@ -126,28 +137,38 @@ class Sweep:
             segment, own_saved = placement.segment, saved.pop()
             if not (outputs := segment.active.intersection(segment.outputs)):
                 continue
-            size = _group_size(classes, cotangent_entries // (images * placement.widest))
+            most = cotangent_entries // (images * placement.widest)
+            if on_cpu() and segment.layers:  # No more than it takes to keep the products efficient.
+                most = min(
+                    most, -(-_EFFICIENT_ROWS // (images * min(x.positions for x in segment.layers)))
+                )
+            size = _group_size(classes, most)
             groups = _regroup(groups, size)
-            held = []
+            held, patches = [], compiled.patches(own_saved)
             for group in groups:
                 incoming = {x: group.pop(placement.numbers[x]) for x in outputs}
-                pulled, parts = compiled.backward(own_saved, incoming)
+                pulled, parts = compiled.backward(own_saved, patches, incoming)
                 for value, cotangent in placement.globalize(pulled).items():
                     group[value] = group[value] + cotangent if value in group else cotangent
-                held.append(parts)
+                held.append(_settle(parts))
             if weights := (*placement.layer_weights, *placement.other_weights):
                 rows = [[group.pop(x) for group in groups] for x in placement.other_weights]
                 held = [list(parts) for parts in zip(*held, strict=True)]
                 found = compiled.shares(own_saved, held, rows, [blocks[x] for x in weights])
                 del held, rows
-                yield dict(zip(weights, found, strict=True))
+                yield dict(zip(weights, _settle(found), strict=True))
+
+
+def _settle(arrays: Any) -> Any:
+    """On a CPU, wait: calls that overlap evict each other's data and each take their own memory."""
+    return jax.block_until_ready(arrays) if on_cpu() and not is_traced(arrays) else arrays
 
 
 def _group_size(classes: int, most: int) -> int:
     """At most `most`, and if possible a divisor, since a smaller last group compiles again."""
     most = max(1, min(most, classes))
     divisor = max(size for size in range(1, most + 1) if classes % size == 0)
-    return divisor if 2 * divisor > most else -(-classes // -(-classes // most))
+    return divisor if 2 * divisor >= most else -(-classes // -(-classes // most))
 
 
 def _regroup(groups: list[Values], size: int) -> list[Values]:

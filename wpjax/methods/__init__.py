@@ -23,6 +23,7 @@ METHODS: dict[str, Method] = {
     "ensemble": Ensemble(),
     "lqf": Lqf(),
     "lqf-tuned": TunedLqf(),
+    "lqf-kronecker": TunedLqf(kronecker=True),
     "linearized": Linearized(),
 }
 BASELINES = ("constant", "margin")
@@ -47,8 +48,8 @@ def resolve_methods(choice: MethodChoice) -> dict[str, Method]:
     def add(name: str, method: Method) -> None:
         if not re.fullmatch(r"\w[\w-]*", name):
             raise InputError(f"The method name {name!r} must hold only letters, digits, - and _.")
-        if name in BASELINES and method != METHODS[name]:
-            raise InputError(f"The name {name} is kept for the baseline. Choose another.")
+        if name in (*BASELINES, "base") and method != METHODS.get(name):
+            raise InputError(f"The name {name} is taken. Choose another.")
         for used in method.uses:
             add(used, choice[used] if used in choice else find_method(used)[1])
         resolved[name] = method

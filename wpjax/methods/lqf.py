@@ -2,11 +2,18 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
-from wpjax.linearization.linear_model import classify_linear, train_offsets
+from wpjax.linearization.forms import Kronecker
+from wpjax.linearization.linear_model import (
+    classify_linear,
+    estimate_inverse_curvature,
+    train_offsets,
+)
 from wpjax.methods.interface import ClassifyFn, Context, Fit, Method
 from wpjax.methods.layer_scales import fit_scales, layered_gaussian, rescale
 from wpjax.metrics.gaussian import Gaussian
@@ -31,9 +38,14 @@ def _classify_fn(state: Tree, classifier: Model) -> ClassifyFn:
     return lambda pixels: classify_linear(origin, offsets, pixels)[:, 0]
 
 
-def _gaussian(state: Tree, classifier: Model, views: Views) -> Gaussian:
+def _map_blocks(fn: Callable[[Any], Any], tree: Tree) -> Tree:
+    """Map over Kronecker blocks, or over the dictionaries in which a run folder stores them."""
+    return jax.tree.map(fn, tree, is_leaf=lambda x: isinstance(x, Kronecker) or "left" in x)
+
+
+def _gaussian(state: Tree, weight_covariance: Tree, classifier: Model, views: Views) -> Gaussian:
     logits = _classify_fn(state, classifier)(views.pixels)
-    return layered_gaussian(_origin(state, classifier), state["variance"], views, logits)
+    return layered_gaussian(_origin(state, classifier), weight_covariance, views, logits)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +68,16 @@ class Lqf(Method):
             )
         rngs = np.random.default_rng(seed).spawn(context.members)
         kept = np.stack([kept_scenes(len(train.labels), rng) for rng in rngs], axis=1)
-        offsets = train_offsets(origin, train, validation, kept, preset.lqf, seed)
+        inverse = (
+            estimate_inverse_curvature(origin, train, seed)
+            if preset.lqf.optimizer == "kfac"
+            else None
+        )
+        offsets = train_offsets(origin, train, validation, kept, preset.lqf, seed, inverse)
         state: Tree = {
             "mean": jax.tree.map(lambda x: x.mean(axis=0, keepdims=True), offsets),
             "variance": jax.tree.map(lambda x: x.var(axis=0, ddof=1), offsets),
+            "kronecker": inverse and _map_blocks(vars, inverse),
         }
         if origin is not context.classifier:
             arrays = {"weights": origin.weights, "statistics": origin.statistics}
@@ -67,7 +85,7 @@ class Lqf(Method):
         return Fit(state)
 
     def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
-        return Posterior(gaussian=_gaussian(state, classifier, views))
+        return Posterior(gaussian=_gaussian(state, state["variance"], classifier, views))
 
     def own_classifier(self, state: Tree, classifier: Model) -> ClassifyFn:
         return _classify_fn(state, classifier)
@@ -75,18 +93,39 @@ class Lqf(Method):
 
 @dataclasses.dataclass(frozen=True)
 class TunedLqf(Method):
-    """`lqf` with each layer's variances rescaled to fit the validation scenes."""
+    """`lqf`'s network, with a Σ_w whose scale in each layer is fitted on the validation scenes.
+
+    Attributes:
+        kronecker: Start from the inverse Kronecker factors of LQF's loss, which is its Laplace
+            approximation, and not from the ensemble's variances.
+    """
+
+    kronecker: bool = False
 
     needs_labels = True
     uses = ("lqf",)
 
     def fit(self, context: Context) -> Fit:
-        gaussian_fn = functools.partial(_gaussian, context.states["lqf"], context.classifier)
-        return fit_scales(gaussian_fn, context.paragon(context.validation, "lqf"))
+        lqf, state = context.states["lqf"], {}
+        if self.kronecker and "kronecker" not in lqf:
+            origin, train = _origin(lqf, context.classifier), context.examples(context.train)
+            state["kronecker"] = _map_blocks(
+                vars, estimate_inverse_curvature(origin, train, context.seed)
+            )
+        gaussian_fn = functools.partial(
+            _gaussian, lqf, self._unscaled(lqf | state), context.classifier
+        )
+        fit = fit_scales(gaussian_fn, context.paragon(context.validation, "lqf"))
+        return fit._replace(state=fit.state | state)
 
     def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
-        gaussian = _gaussian(state["lqf"], classifier, views)
+        gaussian = _gaussian(state["lqf"], self._unscaled(state["lqf"] | state), classifier, views)
         return Posterior(gaussian=rescale(gaussian, state["scales"]))
+
+    def _unscaled(self, state: Tree) -> Tree:
+        if self.kronecker:
+            return _map_blocks(lambda factors: Kronecker(**factors), state["kronecker"])
+        return state["variance"]
 
     def own_classifier(self, state: Tree, classifier: Model) -> ClassifyFn:
         return _classify_fn(state["lqf"], classifier)

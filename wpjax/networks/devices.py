@@ -27,7 +27,7 @@ def batch_size_for(image_size: tuple[int, int], passes: int = 1, count: int = 25
 
     A CPU is fastest while activations stay in its cache; an accelerator needs far more to be busy.
     """
-    pixels = 2**17 if on_cpu() else 2**23
+    pixels = 2**16 if on_cpu() else 2**23
     most = min(max(pixels // (passes * image_size[0] * image_size[1]), 1), 256)
     return min(most, 2 ** (count - 1).bit_length())  # Few distinct sizes mean few compilations.
 

@@ -139,13 +139,13 @@ def ensemble_logits(
         part = (
             members if chunk == size else jax.tree.map(lambda x, i=start: x[i : i + chunk], members)
         )
-        members_fn = functools.partial(_members_logits, model.architecture, jax.device_put(part))
+        members_fn = functools.partial(members_logits, model.architecture, jax.device_put(part))
         logits.append(map_batches(members_fn, images, batch_size=batch_size))
     return np.concatenate(logits, axis=1)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _members_logits(architecture: Architecture, members: Tree, images: Array) -> Array:
+def members_logits(architecture: Architecture, members: Tree, images: Array) -> Array:
     return jax.vmap(lambda member: infer(architecture, **member, images=images), out_axes=1)(
         members
     )

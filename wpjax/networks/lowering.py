@@ -18,7 +18,7 @@ from wpjax.networks.devices import on_cpu
 from wpjax.networks.program import Step, trace
 
 # Up to this many positions, copying whole patches costs less than rearranging the kernel.
-_SMALL_MAP = 64
+_SMALL_MAP = 49
 
 
 class Window(NamedTuple):
@@ -143,3 +143,28 @@ def lowered(fn: Callable[..., Any]) -> Callable[..., Any]:
     Apply it inside `vmap` and `grad`, so that they transform the lowered form.
     """
     return lambda *arguments: trace(fn, *arguments).run(arguments, run_lowered)
+
+
+def _sum_by_product(step: Step, *operands: Any) -> Sequence[Any]:
+    if step.name != "reduce_sum" or not jnp.issubdtype(operands[0].dtype, jnp.floating):
+        return step.bind(*operands)
+    (x,), axes = operands, sorted(step.params["axes"])
+    if not axes or axes != list(range(axes[0], x.ndim - 1)) or x.size < 2**14:
+        return step.bind(*operands)
+    stack = x.reshape(math.prod(x.shape[: axes[0]]), -1, x.shape[-1])
+    sums = jnp.matmul(
+        jnp.ones((len(stack), 1, stack.shape[1]), x.dtype), stack, precision="highest"
+    )
+    return [sums.reshape(*x.shape[: axes[0]], -1)]
+
+
+def with_fast_sums(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` with its sums over positions as products with ones, which a CPU does five times faster.
+
+    Apply it outside `vmap` and `grad`, since most such sums are the gradients of broadcasts.
+    """
+    if not on_cpu():
+        return fn
+    return functools.wraps(fn)(
+        lambda *arguments: trace(fn, *arguments).run(arguments, _sum_by_product)
+    )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
@@ -116,7 +117,13 @@ def infer(
     dropout_key: Array | None = None,
 ) -> Float[Array, "images classes"]:
     """Logits under the stored statistics, with dropout if there is a key."""
-    return lowered(logits_fn(architecture))(weights, statistics, images, dropout_key)
+    apply_fn = functools.partial(lowered(logits_fn(architecture)), weights, statistics)
+    size = batch_size_for(images.shape[1:3])
+    if dropout_key is not None or len(images) <= size:
+        return apply_fn(images, dropout_key)
+    padded = jnp.pad(images, [(0, -len(images) % size), (0, 0), (0, 0), (0, 0)])
+    logits = jax.lax.map(apply_fn, padded.reshape(-1, size, *images.shape[1:]))
+    return logits.reshape(-1, logits.shape[-1])[: len(images)]
 
 
 def random_model(

@@ -15,6 +15,8 @@ class Recipe:
     """Settings of the training loop. An epoch draws one frame from each scene.
 
     Attributes:
+        optimizer: `sgd` has a momentum of 0.9. `kfac`, for LQF only, preconditions it, and its
+            learning rate is relative to the largest preconditioned curvature.
         min_steps, max_steps: Bounds on the steps that `epochs` come to.
         schedule: `cosine` warms up for a tenth of the steps. `steps` divides the rate by ten
             after each epoch in `milestones`.
@@ -22,7 +24,7 @@ class Recipe:
             validation scenes. `None` keeps the last.
     """
 
-    optimizer: Literal["sgd", "adamw"]
+    optimizer: Literal["sgd", "adamw", "kfac"]
     learning_rate: float
     weight_decay: float
     epochs: int
@@ -89,10 +91,15 @@ def _paper(learning_rate: float) -> Preset:
     )
 
 
+_CLASSIFIER = Recipe("adamw", 2e-3, 1e-2, epochs=32, min_steps=100, max_steps=10_000)
 PRESETS = {
     "default": Preset(
-        Recipe("adamw", 2e-3, 1e-2, epochs=32, min_steps=100, max_steps=10_000),
-        Recipe("adamw", 1e-4, 1e-5, epochs=12, min_steps=60, max_steps=4000),
+        _CLASSIFIER, Recipe("adamw", 1e-4, 1e-5, epochs=12, min_steps=60, max_steps=4000)
+    ),
+    "lqf-pretrained": Preset(
+        _CLASSIFIER,
+        Recipe("kfac", 1.0, 1e-5, epochs=24, min_steps=100, max_steps=8000),
+        lqf_from_pretrained=True,
     ),
     "paper-objectron": _paper(1e-2),
     "paper-imagenet-vid": _paper(1e-3),

@@ -13,13 +13,14 @@ from jaxtyping import Bool, Float, Int, PyTree, UInt8
 
 from wpjax.anchors import anchor_index
 from wpjax.errors import InputError
+from wpjax.networks.lowering import with_fast_sums
 from wpjax.progress import track
 
 # loss_fn(params, state, frozen, batch) returns the loss and the new state.
 LossFn = Callable[[PyTree, PyTree, PyTree, PyTree], tuple[Array, PyTree]]
 WITHHELD_SHARE = 0.05
 # One call runs this many steps, which then share their working memory and their dispatch.
-_STEPS_PER_CALL = 10
+STEPS_PER_CALL = 10
 
 
 class Examples(NamedTuple):
@@ -85,22 +86,21 @@ def train(
         loss_fn: Hashable, so that equal losses share their compiled steps.
         checkpoints: Steps in rising order. Training ends at the last.
         state: Carried from step to step without a gradient, like batch-norm statistics.
-        frozen: Arrays that the loss reads and never changes.
+        frozen: Arrays that never change, for the loss and, as an extra argument, the optimiser.
         score_fn: With several checkpoints, each member, along the first axis of `params` and
             `state`, comes from the one at which it scores highest.
     """
-    carry = jax.tree.map(jax.numpy.array, (params, state))  # Copies, since the steps reuse them.
-    carry = (*carry, optimizer.init(carry[0]))
+    carry = initial_carry(optimizer, params, state)
     best, best_scores = None, -np.inf
     for step in track(range(1, checkpoints[-1] + 1), description, checkpoints[-1]):
         start = max((checkpoint for checkpoint in checkpoints if checkpoint < step), default=0)
         if (
-            count := (step - start - 1) % _STEPS_PER_CALL + 1
-        ) < _STEPS_PER_CALL and step not in checkpoints:
+            count := (step - start - 1) % STEPS_PER_CALL + 1
+        ) < STEPS_PER_CALL and step not in checkpoints:
             continue
         block = list(itertools.islice(batches, count))
-        block = stack(block + block[-1:] * (_STEPS_PER_CALL - count))
-        carry, loss = _run_steps(loss_fn, optimizer, carry, frozen, block, count)
+        block = stack(block + block[-1:] * (STEPS_PER_CALL - count))
+        carry, loss = run_steps(loss_fn, optimizer, carry, frozen, block, count)
         if not np.isfinite(loss):
             raise InputError(f"{description} diverged by step {step}. Lower the learning rate.")
         if score_fn and len(checkpoints) > 1 and step in checkpoints:
@@ -110,12 +110,18 @@ def train(
     return carry[:2] if best is None else jax.device_put(best)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def initial_carry(optimizer: optax.GradientTransformation, params: PyTree, state: PyTree) -> PyTree:
+    """What `run_steps` passes from call to call. It overwrites these arrays, so they are copies."""
+    return *jax.tree.map(jax.numpy.copy, (params, state)), optimizer.init(params)
+
+
 def _where(chosen: Bool[np.ndarray, "members"], new: PyTree, old: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: np.where(chosen, a.T, b.T).T, new, old)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=2)
-def _run_steps(
+def run_steps(
     loss_fn: LossFn,
     optimizer: optax.GradientTransformation,
     carry: PyTree,
@@ -123,13 +129,15 @@ def _run_steps(
     block: PyTree,
     count: int,
 ) -> tuple[PyTree, Array]:
+    update_fn = optax.with_extra_args_support(optimizer).update
+
     def step(index: Array, previous: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
         (params, state, optimizer_state), _ = previous
         batch = jax.tree.map(lambda x: x[index], block)
-        (loss, state), gradient = jax.value_and_grad(loss_fn, has_aux=True)(
+        (loss, state), gradient = with_fast_sums(jax.value_and_grad(loss_fn, has_aux=True))(
             params, state, frozen, batch
         )
-        updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)
+        updates, optimizer_state = update_fn(gradient, optimizer_state, params, frozen=frozen)
         return (optax.apply_updates(params, updates), state, optimizer_state), loss
 
     return lax.fori_loop(0, count, step, (carry, 0.0))

@@ -1,0 +1,74 @@
+import os
+import tarfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import wpjax
+from wpjax.networks.model import random_model
+from wpjax.networks.resnet import Architecture
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("WPJAX_SHARED", Path(__file__).parents[2] / "shared"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Keeps the command out of the user's cache folder."""
+    folder = tmp_path_factory.mktemp("compiled")
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The real data and reference values, which are no part of the repository."""
+    if not (SHARED / "reference").is_dir():
+        reason = f"needs the real data and reference values in {SHARED} (or set WPJAX_SHARED)"
+        (pytest.fail if os.environ.get("WPJAX_REQUIRE_DATA") else pytest.skip)(reason)
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def unpack(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+
+    def unpacked(name):
+        if not (folder / name).exists():
+            with tarfile.open(shared / "data" / f"{name}.tar.xz") as archive:
+                archive.extractall(folder, filter="data")
+        return folder / name
+
+    return unpacked
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def small_resnet(num_classes=3, size=16, bottleneck=False, dtype=np.float32, **architecture):
+    """Two stages with a strided shortcut, and batch norms that are not the identity."""
+    architecture = Architecture((1, 1), bottleneck, num_classes, width=4, **architecture)
+    model = random_model(architecture, wpjax.Preprocessing((size, size), (0.4,) * 3, (0.25,) * 3))
+    rng = np.random.default_rng(1)
+
+    def vary(array):
+        return (np.asarray(array) + (array.ndim == 1) * rng.uniform(-0.3, 0.3, array.shape)).astype(
+            dtype
+        )
+
+    return model.replace(
+        weights=jax.tree.map(vary, model.weights), statistics=jax.tree.map(vary, model.statistics)
+    )
+
+
+def relative_difference(actual, expected):
+    return np.linalg.norm(np.asarray(actual) - expected) / np.linalg.norm(expected)
