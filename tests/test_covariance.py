@@ -173,8 +173,8 @@ def test_classes_give_a_sub_block_for_each_image():
     )
 
 
-@pytest.mark.parametrize(("budget", "by_columns"), [(2**20, False), (130_000, False)])
-def test_the_memory_budget_changes_chunks_and_not_results(budget, by_columns):
+@pytest.mark.parametrize("budget", [2**20, 130_000])
+def test_the_memory_budget_changes_chunks_and_not_results(budget):
     model, images, jacobian = case()
     ours, plain = diagonal(model.weights)
     order = [0, 1, 1, 0, 0, 0, 1]

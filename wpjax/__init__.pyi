@@ -1,9 +1,17 @@
 from .ablation import ablate as ablate
 from .compilation import cache_compilation as cache_compilation
+from .conformal.coverage import set_report as set_report
+from .conformal.ranking import rank as rank
+from .conformal.raps import calibrate_aps as calibrate_aps
+from .conformal.raps import calibrate_lac as calibrate_lac
+from .conformal.raps import calibrate_raps as calibrate_raps
+from .conformal.raps import load_calibrator as load_calibrator
+from .conformal.scene_sets import calibrate_scene_sets as calibrate_scene_sets
 from .errors import InputError as InputError
 from .imaging.preprocessing import Preprocessing as Preprocessing
 from .linearization.covariance import logit_covariance as logit_covariance
 from .linearization.covariance import logit_covariance_shares as logit_covariance_shares
+from .linearization.curvature import inverse_curvature as inverse_curvature
 from .linearization.forms import covariance_sum as covariance_sum
 from .linearization.forms import dense_block as dense_block
 from .linearization.forms import kronecker as kronecker
@@ -31,4 +39,3 @@ from .scenes.scene import Frame as Frame
 from .scenes.scene import Scene as Scene
 from .scenes.store import Views as Views
 from .study import evaluate as evaluate
-from .linearization.curvature import inverse_curvature as inverse_curvature

@@ -6,6 +6,7 @@ from zipfile import BadZipFile
 import numpy as np
 import safetensors.numpy
 
+from wpjax.conformal.outputs import are_probabilities
 from wpjax.errors import InputError
 from wpjax.metrics.measures import check_finite
 
@@ -32,7 +33,7 @@ def read_logits(path: Path) -> np.ndarray:
     """Finite logits. Probabilities are refused, since their spreads would only look right."""
     logits = read_array(path)
     check_finite(logits, f"The logits in {path}")
-    if logits.size and logits.min() >= 0 and np.allclose(logits.sum(axis=-1), 1, atol=2e-3):
+    if logits.size and logits.ndim and are_probabilities(logits):
         raise InputError(
             f"{path} holds probabilities, not logits. Save the values before the softmax."
         )

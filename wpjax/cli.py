@@ -189,6 +189,53 @@ def score(paragon: str, posteriors: Sequence[str], as_json: bool) -> None:
     terminal.show_scores(score_files(paragon, posteriors), as_json)
 
 
+def _temperature(text: str) -> float | str:
+    return text if text == "fit" else float(text)
+
+
+@cli.command()
+@click.argument("logits", nargs=-1, required=True, metavar="LOGITS...")
+@click.option("--labels", required=True, metavar="FILE", help="The class number of each row.")
+@click.option("--alpha", default=0.1, help="The share of sets that may miss the label.")
+@click.option(
+    "--weights",
+    type=_numbers,
+    default="12,9,8,6",
+    metavar="WS,WU,WE,CU",
+    help="Taken off the mark.",
+)
+@click.option("--k-reg", type=int, help="The ranks that go unpenalised. [default: 2]")
+@click.option("--penalty", type=float, help="For each further rank. [default: 0.01]")
+@click.option(
+    "--temperature", type=_temperature, default="fit", metavar="T|fit", help="Divides the logits."
+)
+@click.option("--held-out", type=int, help="Rows not counted. [default: a third, at most 10,000]")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of the shuffle and the sets.")
+@click.option("--out", type=Path, metavar="FOLDER", help="A new folder for a page, CSV and JSON.")
+@_JSON
+def rank(
+    logits: Sequence[str], labels: str, out: Path | None, as_json: bool, **options: Any
+) -> None:
+    """Rank networks by their RAPS prediction sets.
+
+    Each file holds one network's logits or probabilities, of shape (rows, classes) or (snapshots,
+    rows, classes).
+    """
+    from wpjax import terminal
+    from wpjax.saved_logits import rank_files
+
+    if out and out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} exists and is never overwritten. Choose another --out.")
+    entries = rank_files(
+        logits, labels, **{x: value for x, value in options.items() if value is not None}
+    )
+    if out:
+        from wpjax.report.ranking import write_ranking
+
+        write_ranking(entries, out)
+    terminal.show_ranking(entries, out, as_json)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Whatever the user can mend is one line on standard error."""
     sys.path.append("")  # So that `module:Class` finds a file in the working directory.

@@ -22,12 +22,10 @@ def probe(model: Model) -> list[list[float]]:
         np.sin(rows / period + channels) * np.cos(columns / (period + 2) - channels)
         for period in (3, 11)
     ]
-    return (
-        model.classify((127.5 + 127 * np.stack(waves)).astype(np.uint8))
-        .astype(float)
-        .round(6)
-        .tolist()
-    )
+    logits = model.classify((127.5 + 127 * np.stack(waves)).astype(np.uint8))
+    if not np.isfinite(logits).all():
+        raise InputError(f"The logits of {model.name} are not finite. Check its weights.")
+    return logits.astype(float).round(6).tolist()
 
 
 def same_probe(first: Any, second: Any) -> bool:

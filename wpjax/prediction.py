@@ -24,7 +24,7 @@ from wpjax.scenes.video import DEFAULT_FRAMES
 from wpjax.trees import Tree
 
 ImageLike = str | Path | Image.Image | np.ndarray
-UNFITTED_METHOD = "augment"
+UNFITTED_METHOD = "nuisance"
 _LEAST_PROBABILITY = 0.005
 
 

@@ -1,9 +1,7 @@
-"""The run folder: where each thing is kept, written whole or not at all."""
+"""The run folder: where each thing is kept."""
 
-import contextlib
 import functools
 import json
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from wpjax.conformal.scene_sets import ALPHA, SceneSets, calibrate_scene_sets
+from wpjax.conformal.threshold import scores_needed
 from wpjax.errors import InputError
+from wpjax.files import to_json, write_text, writing
 from wpjax.metrics.measures import Measures, ragged_measures
 from wpjax.trees import Tree, load_tree, save_tree
 
@@ -34,29 +35,6 @@ class SceneRecord(NamedTuple):
     frames: int
     part: str | None
     measured: bool
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """A temporary path that takes the place of `path` once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with writing(path) as partial:
-        partial.write_text(text, "utf-8", newline="")
-
-
-def to_json(value: Any) -> str:
-    return json.dumps(value, indent=2, allow_nan=False) + "\n"
 
 
 class Run:
@@ -163,6 +141,29 @@ class Run:
 
     def predicted(self, method: str, part: str) -> Measures:
         return Measures(**self.read(f"methods/{method}/{part}")["measures"])
+
+    def labels(self, rows: Iterable[int]) -> Int[np.ndarray, "scenes"] | None:
+        """These scenes' true classes, if they are known as outputs of the classifier."""
+        outputs = self.config["settings"]["labels"]
+        return outputs and np.array([outputs[self.scenes[row].label] for row in rows])
+
+    def set_inputs(
+        self, method: str, part: str
+    ) -> tuple[np.ndarray, list[np.ndarray], np.ndarray | None]:
+        """A method's class probabilities in one part, with its paragon's logits and the labels."""
+        rows, probabilities = (
+            self.rows(part),
+            self.read(f"methods/{method}/{part}")["probabilities"],
+        )
+        return probabilities, self.logits(rows, self.classifier_of(method)), self.labels(rows)
+
+    def scene_sets(self, method: str, alpha: float = ALPHA) -> SceneSets | None:
+        """Sets on a method's class probabilities, if it gives any and enough scenes are held back."""
+        if len(self.rows("calibration")) < scores_needed(alpha):
+            return None
+        if "probabilities" not in self.read(f"methods/{method}/calibration"):
+            return None
+        return calibrate_scene_sets(*self.set_inputs(method, "calibration"), alpha)
 
     def gaussian_batches(self, method: str, part: str) -> Iterator[Tree]:
         """A linearised method's means, classes and layers' shares, some scenes at a time."""

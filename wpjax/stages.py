@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from wpjax.errors import InputError
+from wpjax.files import writing
 from wpjax.methods.interface import SCENES_PER_BATCH, ClassifyFn, Context, Method, Paragon
 from wpjax.metrics.posterior import Posterior, posterior_measures, posterior_probabilities
 from wpjax.networks.checkpoint import load_model, save_model
@@ -16,7 +17,7 @@ from wpjax.networks.finetuning import finetune, with_new_head
 from wpjax.networks.model import Model
 from wpjax.networks.recipes import Preset
 from wpjax.progress import track
-from wpjax.runs import BASE, PARTS, Run, writing
+from wpjax.runs import BASE, PARTS, Run
 from wpjax.scenes.scene import evenly_spaced
 from wpjax.scenes.store import SceneSet
 from wpjax.trees import Tree

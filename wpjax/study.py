@@ -75,6 +75,7 @@ def evaluate(
     if image_size is not None:
         model = model.with_image_size(image_size)
     labels = _labels(scenes, model, finetune, class_map, chosen)
+    probe = identity.probe(model)
 
     # Beside the run and not in the system's temporary folder, which may be memory.
     with tempfile.TemporaryFile(
@@ -97,7 +98,7 @@ def evaluate(
         run.path.mkdir(parents=True, exist_ok=True)
         try:
             with filelock.FileLock(run.path / _LOCK, timeout=0):
-                _claim(run, model, settings, chosen, records)
+                _claim(run, model, probe, settings, chosen, records)
                 stages = Stages(run, decoded, model, preset)
                 if stages.complete(chosen) or not report.is_current(run):
                     report.write(run)
@@ -188,12 +189,13 @@ def _records(scenes: SceneSet, finetune: bool, methods: Mapping[str, Method]) ->
 def _claim(
     run: Run,
     model: Model,
+    probe: list[list[float]],
     settings: Tree,
     methods: Mapping[str, Method],
     records: list[SceneRecord],
 ) -> None:
     """Start the run folder, or make sure that it holds this very study."""
-    settings, probe = json.loads(json.dumps(settings)), identity.probe(model)
+    settings = json.loads(json.dumps(settings))
     described = {name: identity.describe_method(method) for name, method in methods.items()}
     if (run.path / "config.json").is_file():
         config = run.config

@@ -5,10 +5,11 @@ from typing import Any
 
 from rich.console import Console
 
+from wpjax.files import to_json
 from wpjax.metrics.measures import MEASURES
 from wpjax.report import tables
 from wpjax.report.verdict import flicker_sentence, verdict
-from wpjax.runs import Run, to_json
+from wpjax.runs import Run
 from wpjax.trees import Tree
 
 
@@ -63,6 +64,17 @@ def show_ablation(run: str, results: Tree, as_json: bool) -> None:
     _show(results, as_json, *parts, f"Curves: {Path(run) / 'ablations'}")
 
 
+def show_ranking(entries: list[Tree], out: Path | None, as_json: bool) -> None:
+    files = (
+        f"Files: {out / 'ranking.html'}, .csv and .json"
+        if out
+        else "--out FOLDER saves a page, CSV and JSON."
+    )
+    _show(
+        entries, as_json, tables.ranking_table(entries[:20]), tables.movement_table(entries), files
+    )
+
+
 def show_predictions(predictions: list[Tree], as_json: bool) -> None:
     lines = [line for prediction in predictions for line in _describe(prediction)]
     if not predictions[0]["fitted"]:
@@ -81,6 +93,12 @@ def _describe(prediction: Tree) -> list[str]:
     if views := prediction["other_views"]:
         shares = (f"{_short(view['class'])} {view['probability']:.0%}" for view in views[:8])
         lines.append(f"  {'other views':<15} {', '.join(shares)}")
+    for key, title in (("output_set", "all views in"), ("label_set", "true class in")):
+        if key in prediction:
+            names = ", ".join(map(_short, prediction[key][:12])) + ", …" * (
+                len(prediction[key]) > 12
+            )
+            lines.append(f"  {title:<15} {{{names}}} for {1 - prediction['alpha']:.0%} of scenes")
     intervals = prediction.get("intervals", {})
     for name in MEASURES:
         lines.append(

@@ -13,6 +13,7 @@ from wpjax.methods.interface import Method
 from wpjax.methods.linearized import Linearized
 from wpjax.methods.lqf import Lqf, TunedLqf
 from wpjax.methods.margin import Margin
+from wpjax.methods.nuisance import Nuisance
 
 METHODS: dict[str, Method] = {
     "constant": Constant(),
@@ -25,6 +26,7 @@ METHODS: dict[str, Method] = {
     "lqf-tuned": TunedLqf(),
     "lqf-kronecker": TunedLqf(kronecker=True),
     "linearized": Linearized(),
+    "nuisance": Nuisance(),
 }
 BASELINES = ("constant", "margin")
 DEFAULT_METHODS = ("augment", "linearized")

@@ -1,6 +1,7 @@
 """Scores, tables, figures and the HTML page, made from a run folder alone."""
 
-from wpjax.runs import Run, write_text
+from wpjax.files import write_text
+from wpjax.runs import Run
 
 
 def write(run: Run) -> None:

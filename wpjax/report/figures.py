@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from wpjax.files import writing
 from wpjax.metrics.measures import MEASURES, Measures
-from wpjax.runs import writing
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#718096"
 

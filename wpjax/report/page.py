@@ -41,6 +41,7 @@ def render(run: Run, results: Tree) -> str:
         scatter=pairs and figures.save(figures.scatter_plots(pairs), folder / "scatter.png"),
         scores=tables.score_table(methods, results["method_details"]),
         details=[tables.measure_table(methods, measure) for measure in MEASURES],
+        scene_sets=tables.scene_set_table(results),
         accuracy=tables.accuracy_table(results),
         strips=[_strip(run, strip) for _, strip in sorted(run.read("thumbnails").items())],
         sheets={name: _sheet(run, name) for name in methods if run.has(f"methods/{name}/sheet")},

@@ -35,11 +35,11 @@ def collect(run: Run) -> Tree:
 
 
 def _accuracies(run: Run, classifier: str) -> dict[str, float] | None:
-    labels, rows = run.config["settings"]["labels"], run.rows("test")
-    if labels is None or not len(rows):
+    if not len(rows := run.rows("test")) or (labels := run.labels(rows)) is None:
         return None
-    predictions = [logits.argmax(axis=1) for logits in run.logits(rows, classifier)]
-    return scores.accuracies(predictions, [labels[run.scenes[row].label] for row in rows])
+    return scores.accuracies(
+        [x.argmax(axis=1) for x in run.logits(rows, classifier)], labels.tolist()
+    )
 
 
 def _score(run: Run, name: str, measures_fn: Callable[..., Measures]) -> tuple[Tree, Tree]:
@@ -67,10 +67,12 @@ def _score(run: Run, name: str, measures_fn: Callable[..., Measures]) -> tuple[T
             lower, upper = stored["lower"][measure], stored["upper"][measure]
             entry["interval_coverage"] = float(np.mean((lower <= truth) & (truth <= upper)))
             entry["interval_width"] = scores.defined(np.mean(upper - lower))
+    sets = run.scene_sets(name)
     in_validation = run.predicted(name, "validation"), measures_fn(classifier, "validation")
     return table, {
         "paragon": classifier,
         "accuracies": _accuracies(run, classifier),
+        "scene_sets": sets and sets.report(*run.set_inputs(name, "test")),
         "gives_classes": "probabilities" in stored,
         "validation_error": scores.defined(scores.relative_error(*in_validation, comparable))
         if comparable

@@ -129,3 +129,85 @@ def accuracy_table(results: Tree) -> Table | None:
     return Table(
         "Accuracy on test scenes", ["network", "anchors", "all frames", "whole scenes"], rows
     )
+
+
+def scene_set_table(results: Tree) -> Table | None:
+    rows = []
+    for name, about in results["method_details"].items():
+        if sets := about["scene_sets"]:
+            outputs, label = sets["outputs"], sets.get("label")
+            shares = (
+                outputs["coverage"],
+                outputs["single_share"],
+                outputs["single_still_flickers"],
+                label and label["coverage"],
+            )
+            holds, single, flickers, holds_label = (
+                "–" if x is None else f"{x:.1%}" for x in shares
+            )
+            rows.append(
+                [
+                    name,
+                    holds,
+                    number(outputs["mean_size"]),
+                    single,
+                    flickers,
+                    holds_label,
+                    number(label and label["mean_size"]),
+                ]
+            )
+    header = [
+        "method",
+        "holds all outputs",
+        "mean size",
+        "one class",
+        "yet flickers",
+        "holds the label",
+        "mean size",
+    ]
+    return Table("90% sets from the anchor, on test scenes", header, rows) if rows else None
+
+
+def ranking_table(entries: Sequence[Tree]) -> Table:
+    counts = ("num_cs", "num_cu", "num_ws", "num_wu", "num_we", "num_c", "num_s")
+    rows = [
+        [
+            f"{x['rank']}. {x['name']}" + " ≈" * (x["ahead_of_next"] is False),
+            f"{x['mark']:.0f}",
+            "{}–{}".format(*x["rank_interval"]),
+            *(str(x[name]) for name in counts),
+            f"{x['coverage']:.1%}",
+            str(x["snapshot"]),
+            number(x["temperature"], 2),
+            number(x["threshold"], 4),
+        ]
+        for x in entries
+    ]
+    header = [
+        "network",
+        "mark",
+        "ranks",
+        *(x[4:] for x in counts),
+        "covers",
+        "snap.",
+        "temp.",
+        "threshold",
+    ]
+    notes = [
+        "c: correct, w: wrong, s: sure (a set of one), u: unsure, e: the label exists in the set.",
+        "ranks: the 95% interval of a paired bootstrap. ≈ The lead over the next is only noise.",
+    ]
+    return Table("Networks by their mark", header, rows, notes)
+
+
+def movement_table(entries: Sequence[Tree]) -> Table:
+    """The top ten, and any network that another choice would bring into it."""
+    shown = [x for x in entries if min(x["rank"], *x["other_ranks"].values()) <= 10][:25]
+    rows = [[x["name"], str(x["rank"]), *map(str, x["other_ranks"].values())] for x in shown]
+    notes = ["tuned: with k_reg and the penalty chosen for small sets."]
+    return Table(
+        "Ranks under other choices",
+        ["network", "as given", *entries[0]["other_ranks"]],
+        rows,
+        notes,
+    )

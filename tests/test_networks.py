@@ -1,0 +1,227 @@
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+from conftest import small_resnet
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax import lax
+
+import wpjax
+from wpjax.linearization.linear_model import linear_logits
+from wpjax.methods.dropout import dropout_logits
+from wpjax.networks import devices, lowering, resnet
+from wpjax.networks.checkpoint import pytorch_name
+from wpjax.networks.finetuning import CrossEntropy, ensemble_logits, members_logits
+from wpjax.networks.model import infer
+from wpjax.networks.training import Batch, stack
+from wpjax.trees import flatten
+
+RNG = np.random.default_rng(0)
+PIXELS = RNG.integers(256, size=(3, 16, 16, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),  # As torchvision's documentation lists them.
+    [
+        ("resnet18", 11_689_512),
+        ("resnet34", 21_797_672),
+        ("resnet50", 25_557_032),
+        ("resnet101", 44_549_160),
+        ("resnet152", 60_192_808),
+    ],
+)
+def test_the_number_of_weights(name, count):
+    assert (
+        sum(leaf.size for leaf in jax.tree.leaves(resnet.shapes(resnet.ARCHITECTURES[name])[0]))
+        == count
+    )
+
+
+@pytest.mark.parametrize("size", [224, 225])
+def test_the_stem_pads_as_pytorch_does(size):
+    module = small_resnet().module
+    image = np.zeros((1, size, size, 3), np.float32)
+    image[0, 0, 0, 0] = 1
+    output = module.conv1(image)
+    assert output.shape[1] == (size + 1) // 2
+    # Three rows of padding put the corner under the kernel's centre. "SAME" would use two at 224.
+    np.testing.assert_allclose(output[0, 0, 0], module.conv1.kernel[3, 3, 0], rtol=1e-6)
+
+
+@settings(max_examples=8)
+@given(st.integers(3, 14), st.integers(1, 3), st.integers(1, 3), st.integers(0, 1))
+def test_lowered_pooling_and_convolution_match_xla_with_ties(size, window, stride, padding):
+    x = np.random.default_rng(size).integers(3, size=(2, size, size + 1, 2)).astype(np.float32)
+    kernel = np.random.default_rng(0).integers(-2, 3, (window, window, 2, 3)).astype(np.float32)
+
+    def fn(x, kernel):
+        pads = [(padding, padding)] * 2
+        y = lax.conv_general_dilated(
+            x, kernel, (stride, 1), pads, dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
+        return (
+            lax.reduce_window(y, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME") ** 2
+        ).sum()
+
+    ours, theirs = (
+        jax.jit(jax.value_and_grad(f, (0, 1)))(x, kernel) for f in (lowering.lowered(fn), fn)
+    )
+    jax.tree.map(np.testing.assert_array_equal, ours, theirs)  # Small integers do not round.
+
+
+def test_sums_by_product_match_plain_sums():
+    x = RNG.integers(9, size=(3, 40, 40, 8)).astype(np.float32)
+    sums = jax.jit(lowering.with_fast_sums(lambda x: [x.sum((1, 2)), x.sum((0, 1, 2)), x.sum(1)]))(
+        x
+    )
+    jax.tree.map(np.testing.assert_array_equal, sums, [x.sum((1, 2)), x.sum((0, 1, 2)), x.sum(1)])
+
+
+def test_a_large_batch_gives_the_logits_of_the_plain_module():
+    model = small_resnet(size=64)
+    images = RNG.standard_normal((19, 64, 64, 3), np.float32)
+    np.testing.assert_allclose(model(images), jax.jit(model.module.__call__)(images), atol=1e-4)
+
+
+def products(jaxpr):
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
+            yield equation
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from products(inner)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_every_product_asks_for_full_precision(backend, monkeypatch):
+    monkeypatch.setattr(devices.jax, "default_backend", lambda: backend)
+    model = small_resnet(
+        {"cpu": 6, "gpu": 7}[backend], size={"cpu": 18, "gpu": 22}[backend]
+    )  # Traced anew.
+    pixels = np.zeros((2, *model.preprocessing.size, 3), np.uint8)
+    members = stack([{"weights": model.weights, "statistics": model.statistics}] * 2)
+    batch = stack([Batch(np.arange(2), pixels, np.arange(2), 0)] * 2)
+    variance = wpjax.covariance_sum(
+        jax.tree.map(np.abs, model.weights), wpjax.low_rank(members["weights"])
+    )
+
+    def everything(images):
+        loss_fn = CrossEntropy(model.architecture, model.preprocessing)
+        return (
+            model(images),
+            wpjax.logit_covariance(model, variance, images),
+            members_logits(model.architecture, members, images),
+            linear_logits(
+                model.architecture, model.weights, model.statistics, members["weights"], images
+            ),
+            jax.grad(loss_fn, has_aux=True)(members["weights"], members["statistics"], None, batch),
+        )
+
+    found = list(products(jax.make_jaxpr(everything)(model.preprocessing.normalize(pixels)).jaxpr))
+    assert {x.params["precision"] for x in found} == {(lax.Precision.HIGHEST,) * 2}
+    assert any(x.primitive.name == "conv_general_dilated" for x in found) == (backend == "gpu")
+    assert jax.config.jax_default_matmul_precision is None
+
+
+def test_members_use_their_own_statistics_under_vmap():
+    first = small_resnet()
+    second = first.replace(statistics=jax.tree.map(lambda x: np.asarray(x) + 0.5, first.statistics))
+    members = stack([{"weights": x.weights, "statistics": x.statistics} for x in (first, second)])
+    expected = np.stack([x.classify(PIXELS) for x in (first, second)], axis=1)
+    assert np.abs(expected[:, 0] - expected[:, 1]).min() > 1e-3
+    images = first.preprocessing.normalize(PIXELS)
+    np.testing.assert_allclose(
+        members_logits(first.architecture, members, images), expected, atol=1e-5
+    )
+    np.testing.assert_allclose(ensemble_logits(first, members, PIXELS), expected, atol=1e-5)
+
+
+def test_twenty_dropout_draws_differ_repeat_and_leave_statistics_alone():
+    model = small_resnet(size=32, dropout_rate=0.05)
+    images, seeds = RNG.standard_normal((2, 32, 32, 3), np.float32), np.uint32([1, 2])
+    arrays = {"weights": model.weights, "statistics": model.statistics}
+    draws = np.asarray(dropout_logits(model.architecture, 20, arrays, images, seeds))
+    assert len(np.unique(draws[0], axis=0)) == 20
+    np.testing.assert_allclose(
+        dropout_logits(model.architecture, 20, arrays, images[::-1], seeds[::-1])[::-1],
+        draws,
+        atol=1e-5,
+    )
+    _, statistics = jax.jit(resnet.forward, static_argnums=0)(
+        model.architecture, *arrays.values(), images, jax.random.key(0)
+    )
+    jax.tree.map(np.testing.assert_array_equal, statistics, model.statistics)
+    without = dataclasses.replace(model.architecture, dropout_rate=0)
+    np.testing.assert_array_equal(model(images), infer(without, **arrays, images=images))
+
+
+def pytorch_arrays(model):
+    arrays = {
+        name: np.asarray(x)
+        for name, x in (flatten(model.weights) | flatten(model.statistics)).items()
+    }
+    return {
+        pytorch_name(name): (x.transpose(3, 2, 0, 1) if x.ndim == 4 else x.T).copy()
+        for name, x in arrays.items()
+    }
+
+
+def test_a_local_checkpoint_takes_its_preprocessing_from_its_config_or_the_user(tmp_path):
+    model, path = small_resnet(bottleneck=True), tmp_path / "model.safetensors"
+    safetensors.numpy.save_file(pytorch_arrays(model), path)
+    with pytest.raises(wpjax.InputError, match="does not record its preprocessing"):
+        wpjax.load_model(path).classify(PIXELS)
+    loaded = wpjax.load_model(path, image_size=16, mean=[0.4] * 3, std=[0.25] * 3, classes=[2, 0])
+    np.testing.assert_allclose(
+        loaded.classify(PIXELS), model.classify(PIXELS)[:, [2, 0]], atol=1e-6
+    )
+
+    recorded = {
+        "input_size": [3, 20, 24],
+        "mean": [0.1] * 3,
+        "std": [0.2] * 3,
+        "crop_pct": 0.9,
+        "interpolation": "bicubic",
+    }
+    config = {
+        "architecture": "resnet50",
+        "pretrained_cfg": recorded,
+        "label_names": ["a", "b", "c"],
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    wpjax.save_model(wpjax.load_model(tmp_path, leak=0.2), tmp_path / "ours.safetensors")
+    loaded = wpjax.load_model(tmp_path / "ours.safetensors")
+    assert loaded.preprocessing == wpjax.Preprocessing(
+        (20, 24), (0.1,) * 3, (0.2,) * 3, 0.9, "bicubic"
+    )
+    assert (loaded.class_names, loaded.architecture.leak) == (("a", "b", "c"), 0.2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda arrays: arrays.pop("layer2.0.downsample.1.bias"),
+            "layer2.0.downsample.1.bias is missing",
+        ),
+        (
+            lambda arrays: arrays.update({"layer1.0.se.fc1.weight": np.ones(1)}),
+            "layer1.0.se.fc1.weight is no part",
+        ),
+        (lambda arrays: arrays.pop("fc.weight"), "does not hold a ResNet"),
+    ],
+)
+def test_other_networks_are_refused(tmp_path, change, message):
+    change(arrays := pytorch_arrays(small_resnet()))
+    safetensors.numpy.save_file(arrays, tmp_path / "a.safetensors")
+    with pytest.raises(wpjax.InputError, match=message):
+        wpjax.load_model(tmp_path / "a.safetensors")
+
+
+@pytest.mark.parametrize("images", [PIXELS, np.zeros((1, 3, 16, 16)), np.zeros((16, 16, 3))])
+def test_raw_pixels_and_other_layouts_are_refused(images):
+    with pytest.raises(wpjax.InputError, match="load_images"):
+        small_resnet()(images)

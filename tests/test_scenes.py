@@ -1,0 +1,273 @@
+import collections
+import itertools
+import tempfile
+import tracemalloc
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import wpjax
+from wpjax.scenes.images import read_image
+from wpjax.scenes.labels import match_labels
+from wpjax.scenes.splits import assign_splits, calibration_names
+from wpjax.scenes.store import SceneSet, StoredScene
+from wpjax.scenes.video import read_video
+
+PREPROCESSING = wpjax.Preprocessing((16, 16), (0.5,) * 3, (0.25,) * 3)
+
+
+def write_frames(folder, names=("0.png", "1.png"), level=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, name in enumerate(names):
+        Image.new("RGB", (20, 16), (level + index,) * 3).save(folder / name)
+
+
+def write_video(path, frames, rate=10, rotation=0, codec="libx264", options=None):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, rate, options or {"crf": "10", "g": "12"})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "yuv420p"
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for pixels in frames:
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24"))
+            )
+        container.mux(stream.encode())
+
+
+def numbered(index):
+    """A frame that spells its number in black and white stripes, which survive compression."""
+    bits = np.unpackbits(np.uint8([index]))
+    return np.tile((255 * bits).repeat(8)[None, :, None], (32, 1, 3))
+
+
+def numbers(frames):
+    return [np.packbits(np.asarray(x.image)[16, 4::8, 0] > 127)[0] for x in frames]
+
+
+def lopsided():
+    pixels = np.zeros((32, 48, 3), np.uint8)
+    pixels[:16, :16] = 255
+    return pixels
+
+
+@pytest.mark.parametrize(
+    ("path", "label", "split"),
+    [
+        ("a", None, None),
+        ("cat/a", "cat", None),
+        ("Train/a", None, "train"),
+        ("valid/cat/a", "cat", "val"),
+    ],
+)
+def test_layouts(tmp_path, path, label, split):
+    write_frames(tmp_path / path)
+    write_video(tmp_path / f"{path}b.MP4", [numbered(0)] * 2)
+    found = [(x.name, x.label, x.split) for x in wpjax.read_folder(tmp_path)]
+    assert found == [(path, label, split), (f"{path}b.MP4", label, split)]
+
+
+def test_frames_come_in_natural_order_without_the_clutter(tmp_path):
+    write_frames(tmp_path / "a", ["frame1.PNG", "Frame2.png", "frame10.bmp"])
+    for name in (".DS_Store", "._frame1.png", "Thumbs.db", "notes.txt"):
+        (tmp_path / "a" / name).write_text("not an image")
+    for wanted, expected in ((None, [0, 1, 2]), (2, [0, 2])):
+        (scene,) = wpjax.read_folder(tmp_path, wanted)
+        assert [frame.image.getpixel((0, 0))[0] for frame in scene.read()] == expected
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        ([], "holds no images"),
+        (["a", "cat/b"], "class folder"),
+        (["train/cat/a", "cat/b"], "split folder"),
+        (["cat", "cat/b"], "loose images"),
+        (["x/y/z"], "too deep"),
+    ],
+)
+def test_ambiguous_layouts_are_refused(tmp_path, folders, message):
+    for folder in folders:
+        write_frames(tmp_path / folder)
+    with pytest.raises(wpjax.InputError, match=message):
+        wpjax.read_folder(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", None),
+        ("a.mkv", "libx264", None),
+        ("a.avi", "libx264", None),
+        ("a.webm", "libvpx", {"b": "1M"}),
+    ],
+)
+def test_a_video_gives_evenly_spaced_frames_from_its_middle(tmp_path, name, codec, options):
+    write_video(tmp_path / name, [numbered(i) for i in range(201)], codec=codec, options=options)
+    assert numbers(read_video(tmp_path / name)) == list(range(50, 151, 5))
+    assert numbers(read_video(tmp_path / name, 5, window=60)) == [0, 50, 100, 150, 200]
+    assert numbers(read_video(tmp_path / name, window=0.25)) == [99, 100, 101]
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_rotated_phone_video_is_upright(tmp_path, turns):
+    write_video(tmp_path / "a.mov", [np.rot90(lopsided(), -turns)] * 2, rotation=90 * turns)
+    np.testing.assert_array_equal(
+        np.asarray(next(read_video(tmp_path / "a.mov")).image) > 127, lopsided() > 127
+    )
+
+
+def test_a_cut_video_is_refused(tmp_path):
+    write_video(tmp_path / "a.mp4", [numbered(i) for i in range(50)])
+    (tmp_path / "a.mp4").write_bytes((tmp_path / "a.mp4").read_bytes()[:1500])
+    with pytest.raises(wpjax.InputError, match=r"a\.mp4"):
+        list(read_video(tmp_path / "a.mp4"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_exif_orientation_is_upright(tmp_path, orientation):
+    x = lopsided()
+    stored = [
+        x,
+        x[:, ::-1],
+        x[::-1, ::-1],
+        x[::-1],
+        x.swapaxes(0, 1),
+        np.rot90(x),
+        np.rot90(x)[:, ::-1],
+        np.rot90(x, -1),
+    ]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(stored[orientation - 1]).save(tmp_path / "a.jpg", exif=exif, quality=95)
+    np.testing.assert_array_equal(np.asarray(read_image(tmp_path / "a.jpg")) > 127, x > 127)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["L.png", "P.png", "RGBA.webp", "CMYK.tif", "I;16.png", "I;16.tif", "RGB.ppm", "RGB.heic"],
+)
+def test_every_pixel_format_gives_the_same_greys(tmp_path, name):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    grey, mode = np.arange(256, dtype=np.uint8).reshape(16, 16), name.split(".")[0]
+    image = (
+        Image.fromarray(grey * np.uint16(257))
+        if mode == "I;16"
+        else Image.fromarray(grey).convert(mode)
+    )
+    image.save(
+        tmp_path / name,
+        **{"webp": {"lossless": True}, "heic": {"quality": -1}}.get(name.split(".")[1], {}),
+    )
+    np.testing.assert_array_equal(read_image(tmp_path / name), np.stack([grey] * 3, axis=-1))
+
+
+def test_a_fine_chequerboard_is_antialiased():
+    board = Image.fromarray(
+        (np.indices((1024, 1024)).sum(axis=0) % 2 * 255).astype(np.uint8)
+    ).convert("RGB")
+    resized = wpjax.Preprocessing((224, 224), (0,) * 3, (1,) * 3).resize(board)
+    assert np.abs(resized - 127.5).max() < 3
+
+
+def stored(name, label=None, split=None, digest=None):
+    return StoredScene(name, label, split, digest or name, *np.zeros((3, 2)))
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=8))
+def test_splits_are_50_20_30_within_each_class_in_any_order(sizes):
+    scenes = [stored(f"{c}/{i}", str(c)) for c, size in enumerate(sizes) for i in range(size)]
+    splits = {x.name: x.split for x in assign_splits(scenes)}
+    assert splits == {x.name: x.split for x in assign_splits(scenes[::-1])}
+    counts = collections.Counter((x.label, splits[x.name]) for x in scenes)
+    for (label, size), (split, share) in itertools.product(
+        enumerate(sizes), {"train": 0.5, "val": 0.2, "test": 0.3}.items()
+    ):
+        assert abs(counts[str(label), split] - share * size) <= 1
+        assert counts[str(label), "train"] > 0
+
+
+@pytest.mark.parametrize(
+    ("given_splits", "expected"),
+    [
+        (["train"] * 7 + ["test"], {"train": 5, "val": 2, "test": 1}),
+        (["train"] + ["val"] * 5, {"train": 1, "val": 2, "test": 3}),
+        (["test"] * 10, {"train": 5, "val": 2, "test": 3}),
+    ],
+)
+def test_a_missing_split_is_carved_from_the_others(given_splits, expected):
+    scenes = [stored(str(i), split=split) for i, split in enumerate(given_splits)]
+    assert collections.Counter(x.split for x in assign_splits(scenes)) == expected
+
+
+def test_one_video_never_lies_on_both_sides_of_a_split():
+    copies = assign_splits([stored(str(i), digest=str(i // 2)) for i in range(40)])
+    assert [x.split for x in copies[::2]] == [x.split for x in copies[1::2]]
+    with pytest.raises(wpjax.InputError, match="train/a and test/b hold the same frames"):
+        assign_splits(
+            [
+                stored("train/a", split="train", digest="x"),
+                stored("test/b", split="test", digest="x"),
+            ]
+        )
+
+
+def test_a_third_of_validation_calibrates_once_that_is_nine_scenes():
+    assert [len(calibration_names([stored(str(i)) for i in range(n)])) for n in (26, 27, 60)] == [
+        0,
+        9,
+        20,
+    ]
+
+
+def test_labels_match_by_name_or_map_and_never_by_order():
+    names = ["tabby, tabby cat, n021", "crane, n020", "crane, n031", "sports car"]
+    assert match_labels(["Tabby_Cat", "n031", "sports-car"], names) == {
+        "Tabby_Cat": 0,
+        "n031": 2,
+        "sports-car": 3,
+    }
+    assert match_labels(["crane"], names) is None
+    assert match_labels(["0", "1"], names) is None
+    assert match_labels(["crane", "car"], names, {"crane": 1, "car": "sports car"}) == {
+        "crane": 1,
+        "car": 3,
+    }
+    for output in (4, -1):
+        with pytest.raises(wpjax.InputError, match="'car'"):
+            match_labels(["car"], names, {"car": output})
+
+
+def test_frames_stay_on_disk():
+    frame = wpjax.Frame(Image.new("RGB", (128, 128), "red"))
+    scenes = [wpjax.Scene(str(i), lambda: [frame] * 20) for i in range(50)]
+    with tempfile.TemporaryFile() as file:
+        tracemalloc.start()
+        decoded = SceneSet.decode(scenes, wpjax.Preprocessing((128, 128), (0,) * 3, (1,) * 3), file)
+        reds = sum(int((batch[:, 0, 0, 0] == 255).sum()) for batch in decoded.frame_batches(8))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert reds == 1000
+    assert peak < 1000 * 128 * 128 * 3 / 10
+
+
+def test_rendered_depth_and_cameras_agree_between_views():
+    first, second = itertools.islice(wpjax.rendered_scenes(1, size=96)[0].read(), 0, 4, 3)
+    points = first.camera.pose[:3, 3] + (
+        np.moveaxis(first.camera.rays(96, 96), 0, -1) * first.depth[..., None]
+    )
+    local = (points[first.depth < 6] - second.camera.pose[:3, 3]) @ second.camera.pose[:3, :3]
+    column, row = np.floor((local @ second.camera.intrinsics.T)[:, :2] / local[:, 2:]).astype(int).T
+    seen = (np.minimum(row, column) >= 0) & (np.maximum(row, column) < 96)
+    # Half a pixel moves the floor's depth by under 1%, and few points are hidden.
+    assert (
+        np.quantile(np.abs(second.depth[row[seen], column[seen]] / local[seen, 2] - 1), 0.9) < 0.02
+    )
+    assert np.mean(points[..., 1] > 0.05) > 0.03  # Some of what is seen is the object.

@@ -1,0 +1,60 @@
+"""How well prediction sets cover, overall and by their size."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from wpjax.conformal.outputs import as_labels, to_numpy
+
+_FEWEST_ROWS = 10  # In a stratum whose coverage counts towards the worst violation.
+
+
+class Stratum(NamedTuple):
+    """The sets with `smallest` to `largest` classes."""
+
+    smallest: int
+    largest: int
+    rows: int
+    coverage: float
+
+
+class SetReport(NamedTuple):
+    """Coverage and size.
+
+    Attributes:
+        worst_violation: How far from 1 − α the coverage is in the worst stratum of ten rows or more.
+    """
+
+    coverage: float
+    mean_size: float
+    strata: list[Stratum]
+    worst_violation: float
+
+
+def size_strata(num_classes: int) -> list[tuple[int, int]]:
+    """Ranges of set sizes: narrow for few classes, and the RAPS paper's for a thousand."""
+    tops = (1, 2, 3, 5) if num_classes <= 20 else (1, 3, 10, 100)
+    tops = [top for top in tops if top < num_classes] + [num_classes]
+    return list(zip([0] + [top + 1 for top in tops[:-1]], tops, strict=True))
+
+
+def set_sizes(sets: Bool[np.ndarray, "rows classes"]) -> Int[np.ndarray, "rows"]:
+    return np.einsum(
+        "rc->r", sets.view(np.uint8), dtype=np.int32
+    )  # Faster than `sum` on short rows.
+
+
+def set_report(sets: Any, labels: Any, alpha: float = 0.1) -> SetReport:
+    """Coverage, mean size and size-stratified coverage of boolean sets of shape (rows, classes)."""
+    sets = to_numpy(sets).astype(bool, copy=False)
+    sizes, covered = set_sizes(sets), sets[np.arange(len(sets)), as_labels(labels, sets.shape)]
+    strata = [
+        Stratum(smallest, largest, len(inside), float(inside.mean()))
+        for smallest, largest in size_strata(sets.shape[1])
+        if len(inside := covered[(smallest <= sizes) & (sizes <= largest)])
+    ]
+    violations = [abs(x.coverage - (1 - alpha)) for x in strata if x.rows >= _FEWEST_ROWS]
+    return SetReport(
+        float(covered.mean()), float(sizes.mean()), strata, max(violations, default=0.0)
+    )
