@@ -26,7 +26,9 @@ CASES = {10: (500_000, 20), 1000: (10_000, 5)}  # Classes: the rows, and the tar
 WHOLE_LOAD_TARGETS = "under 120 s and 2,048 MiB"
 
 
-def outputs(rows: int, classes: int, seed: int, labels: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def outputs(
+    rows: int, classes: int, seed: int, labels: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Logits of a classifier that is right on most rows."""
     rng = np.random.default_rng(seed)
     labels = rng.integers(classes, size=rows) if labels is None else labels
@@ -36,7 +38,9 @@ def outputs(rows: int, classes: int, seed: int, labels: Any = None) -> tuple[np.
 
 
 def ours(logits: np.ndarray, labels: np.ndarray, new: np.ndarray) -> Callable[[], Any]:
-    raps = wpjax.calibrate_raps(logits, labels, ALPHA, k_reg=K_REG, penalty=PENALTY, allow_empty=True)
+    raps = wpjax.calibrate_raps(
+        logits, labels, ALPHA, k_reg=K_REG, penalty=PENALTY, allow_empty=True
+    )
     return lambda: raps.sets(new)
 
 
@@ -45,7 +49,9 @@ def torchcp(logits: np.ndarray, labels: np.ndarray, new: np.ndarray) -> Callable
     from torchcp.classification.predictor import SplitPredictor
     from torchcp.classification.score import RAPS
 
-    predictor = SplitPredictor(RAPS(penalty=PENALTY, kreg=K_REG, randomized=True), alpha=ALPHA, device="cpu")
+    predictor = SplitPredictor(
+        RAPS(penalty=PENALTY, kreg=K_REG, randomized=True), alpha=ALPHA, device="cpu"
+    )
     predictor.calculate_threshold(torch.from_numpy(logits), torch.from_numpy(labels), ALPHA)
     return lambda: predictor.predict_with_logits(torch.from_numpy(new)).numpy()
 
@@ -66,10 +72,14 @@ def mapie(logits: np.ndarray, labels: np.ndarray, new: np.ndarray) -> Callable[[
             return x.argmax(axis=1)
 
     warnings.simplefilter("ignore")
-    classifier = SplitConformalClassifier(Given().fit(), 1 - ALPHA, "raps", prefit=True, random_state=0)
+    classifier = SplitConformalClassifier(
+        Given().fit(), 1 - ALPHA, "raps", prefit=True, random_state=0
+    )
     classifier.conformalize(special.softmax(logits, axis=1), labels)
     score = classifier._mapie_classifier.conformity_score_function_
-    score._find_lambda_star = lambda *_, **__: setattr(score, "k_star", np.array([K_REG])) or np.array([PENALTY])
+    score._find_lambda_star = lambda *_, **__: (
+        setattr(score, "k_star", np.array([K_REG])) or np.array([PENALTY])
+    )
     probabilities, options = special.softmax(new, axis=1), {"include_last_label": "randomized"}
     return lambda: classifier.predict_set(probabilities, options)[1][..., 0]
 
@@ -81,13 +91,20 @@ def time_sets(contender: str, classes: int) -> dict[str, float]:
     new, labels = outputs(CASES[classes][0], classes, seed=1)
     timing = harness.clock(CONTENDERS[contender](*outputs(20_000, classes, seed=0), new), seconds=3)
     report = wpjax.set_report(timing["result"], labels)
-    return {"rate": len(new) / timing["warm"], "first": timing["first"], "coverage": report.coverage, "size": report.mean_size}
+    return {
+        "rate": len(new) / timing["warm"],
+        "first": timing["first"],
+        "coverage": report.coverage,
+        "size": report.mean_size,
+    }
 
 
 def time_whole_load() -> dict[str, float]:
     """1,001 networks of 12 snapshots. Four arrays stand for them, so that no reading is timed."""
     labels = outputs(60_000, 10, seed=0)[1]
-    pool = [np.stack([outputs(60_000, 10, 12 * i + j, labels)[0] for j in range(12)]) for i in range(4)]
+    pool = [
+        np.stack([outputs(60_000, 10, 12 * i + j, labels)[0] for j in range(12)]) for i in range(4)
+    ]
     start = time.perf_counter()
     entries = wpjax.rank({str(i): pool[i % 4] for i in range(1001)}, labels, temperature=1.0)
     sets = sum(len(entry["snapshot_marks"]) * entry["rows"] for entry in entries)
@@ -96,14 +113,30 @@ def time_whole_load() -> dict[str, float]:
 
 def compare() -> None:
     for classes, (rows, target) in CASES.items():
-        harness.print_header(f"K = {classes}, {rows:,} rows", "sets a second", "first call, s", "coverage", "mean size")
+        harness.print_header(
+            f"K = {classes}, {rows:,} rows",
+            "sets a second",
+            "first call, s",
+            "coverage",
+            "mean size",
+        )
         rates = {}
         for name in CONTENDERS:
-            if isinstance(x := harness.in_own_process(__file__, ["--worker", name, str(classes)], 300), str):
+            if isinstance(
+                x := harness.in_own_process(__file__, ["--worker", name, str(classes)], 300), str
+            ):
                 raise SystemExit(f"{name}: {x}")
-            harness.print_row(name, f"{x['rate']:,.0f}", f"{x['first']:.2f}", f"{x['coverage']:.3f}", f"{x['size']:.2f}")
+            harness.print_row(
+                name,
+                f"{x['rate']:,.0f}",
+                f"{x['first']:.2f}",
+                f"{x['coverage']:.3f}",
+                f"{x['size']:.2f}",
+            )
             rates[name] = x["rate"]
-        print(f"\n{rates.pop('wpjax') / max(rates.values()):.1f}× the faster peer (target: {target}).")
+        print(
+            f"\n{rates.pop('wpjax') / max(rates.values()):.1f}× the faster peer (target: {target})."
+        )
 
 
 if __name__ == "__main__":
@@ -118,4 +151,6 @@ if __name__ == "__main__":
         compare()
     if options.only != "peers":
         load = time_whole_load()
-        print(f"\n{load['sets']:,} sets in {load['seconds']:.0f} s and {load['bytes'] / 2**20:,.0f} MiB ({WHOLE_LOAD_TARGETS}).")
+        print(
+            f"\n{load['sets']:,} sets in {load['seconds']:.0f} s and {load['bytes'] / 2**20:,.0f} MiB ({WHOLE_LOAD_TARGETS})."
+        )

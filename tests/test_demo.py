@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import wpjax
+
 WITHOUT_SOCKETS = """
 import os, sys
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(77))
@@ -21,3 +23,18 @@ def test_the_demo_needs_no_network_and_some_of_its_scenes_flicker(tmp_path):
     assert results["method_details"]["lqf"]["accuracies"]["frames"] > results["accuracy"] - 0.03
     assert results["methods"].keys() >= {"augment", "dropout", "ensemble", "lqf"}
     assert (tmp_path / "demo-run" / "report.html").is_file()
+
+    # 48 scenes are fitted on, 24 calibrate and 108 test: the last two leave a deviation of 0.065.
+    fused = results["methods"]["fused"]
+    assert fused["entropy"]["mae"] < results["methods"]["constant"]["entropy"]["mae"]
+    assert min(fused[name]["interval_coverage"] for name in fused) > 0.9 - 3 * 0.065
+    assert results["method_details"]["fused"]["scene_sets"]["outputs"]["coverage"] > 0.9 - 3 * 0.065
+    (prediction,) = wpjax.load_predictor(tmp_path / "demo-run", method="fused")(
+        next(wpjax.rendered_scenes(1)[0].read()).image
+    )
+    assert prediction["class"] in prediction["output_set"]
+    assert prediction["label_set"]
+    assert all(
+        low <= prediction["measures"][x] <= high
+        for x, (low, high) in prediction["intervals"].items()
+    )

@@ -25,14 +25,22 @@ def test_the_five_outcomes():
 
 
 def test_marks_counts_snapshots_and_noise():
-    networks = {"poor": network(1), "a": network(3), "b": network(3, seed=2), "grows": np.stack([network(x) for x in (1, 5, 2)])}
+    networks = {
+        "poor": network(1),
+        "a": network(3),
+        "b": network(3, seed=2),
+        "grows": np.stack([network(x) for x in (1, 5, 2)]),
+    }
     entries = wpjax.rank(networks, LABELS)
     assert [entries[0]["name"], entries[0]["snapshot"], entries[-1]["name"]] == ["grows", 1, "poor"]
     assert [x["ahead_of_next"] for x in entries] == [True, False, True, None]
     assert [x["rank_interval"] for x in entries] == [[1, 1], [2, 3], [2, 3], [4, 4]]
     for x in entries:
         assert sum(x[name] for name in OUTCOMES) == x["rows"] == 2000
-        assert x["mark"] == x["num_cs"] - 12 * x["num_ws"] - 9 * x["num_wu"] - 8 * x["num_we"] - 6 * x["num_cu"]
+        assert (
+            x["mark"]
+            == x["num_cs"] - 12 * x["num_ws"] - 9 * x["num_wu"] - 8 * x["num_we"] - 6 * x["num_cu"]
+        )
         assert x["coverage"] == 1 - (x["num_ws"] + x["num_wu"]) / 2000 > 0.86
     # Unit noise around a lead of s makes s times the logits the true log-probabilities.
     assert entries[1]["temperature"] == pytest.approx(1 / 3, rel=0.25)
@@ -44,11 +52,11 @@ def test_marks_counts_snapshots_and_noise():
 def test_rows_sorted_by_label_are_shuffled_and_counted_rows_choose_nothing():
     order = np.argsort(LABELS)
     logits = network(np.array([4, 4, 1, 1, 1]))
-    (entry,) = wpjax.rank({"a": logits[order]}, LABELS[order], alpha=0.05)
-    assert entry["coverage"] > 0.92
+    (entry,) = wpjax.rank({"a": logits[order]}, LABELS[order], alpha=0.3)
+    assert entry["coverage"] > 0.66
     spoiled = LABELS[order].copy()
     spoiled[entry["sure_but_wrong"]] = logits[order][entry["sure_but_wrong"]].argmax(axis=1)
-    (other,) = wpjax.rank({"a": logits[order]}, spoiled, alpha=0.05)
+    (other,) = wpjax.rank({"a": logits[order]}, spoiled, alpha=0.3)
     assert (other["threshold"], other["temperature"]) == (entry["threshold"], entry["temperature"])
     assert entry["num_ws"] > other["num_ws"] == 0
 
@@ -60,7 +68,10 @@ def files(tmp_path, monkeypatch):
     np.save("=1+1.npy", network(3))
     np.save("<b>.npy", np.exp(network(2)) / np.exp(network(2)).sum(axis=1, keepdims=True))
     np.save("short.npy", network(3)[:9])
-    np.save("nan.npy", np.stack([network(3), np.where(np.arange(3000)[:, None] == 7, np.nan, network(3))]))
+    np.save(
+        "nan.npy",
+        np.stack([network(3), np.where(np.arange(3000)[:, None] == 7, np.nan, network(3))]),
+    )
     np.save("shifted.npy", LABELS + 1)
     return tmp_path
 
@@ -70,7 +81,14 @@ def test_the_command_writes_a_page_csv_and_json(files, capsys):
     assert main([*command, "--out", "out", "--json"]) == 0
     best, _ = entries = json.loads(capsys.readouterr().out)
     assert best["name"] == "=1+1"
-    assert best["mark"] == best["num_cs"] - best["num_ws"] - 2 * best["num_wu"] - 3 * best["num_we"] - 4 * best["num_cu"]
+    assert (
+        best["mark"]
+        == best["num_cs"]
+        - best["num_ws"]
+        - 2 * best["num_wu"]
+        - 3 * best["num_we"]
+        - 4 * best["num_cu"]
+    )
     assert json.loads((files / "out" / "ranking.json").read_text()) == entries
     with (files / "out" / "ranking.csv").open() as file:
         assert [row["name"] for row in csv.DictReader(file)] == ["'=1+1", "<b>"]

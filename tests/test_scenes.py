@@ -261,7 +261,7 @@ def test_frames_stay_on_disk():
 def test_rendered_depth_and_cameras_agree_between_views():
     first, second = itertools.islice(wpjax.rendered_scenes(1, size=96)[0].read(), 0, 4, 3)
     points = first.camera.pose[:3, 3] + (
-        np.moveaxis(first.camera.rays(96, 96), 0, -1) * first.depth[..., None]
+        np.moveaxis(np.asarray(first.camera.rays(96, 96)), 0, -1) * first.depth[..., None]
     )
     local = (points[first.depth < 6] - second.camera.pose[:3, 3]) @ second.camera.pose[:3, :3]
     column, row = np.floor((local @ second.camera.intrinsics.T)[:, :2] / local[:, 2:]).astype(int).T

@@ -8,8 +8,13 @@ import json
 import shutil
 
 import albumentations
+import jax
+import mean_of_runs
 import numpy as np
 import pytest
+import repeated_splits
+import scale_ablation
+import second_look
 from conftest import small_resnet
 from PIL import Image
 
@@ -245,3 +250,48 @@ def test_a_model_with_nan_logits_is_refused(folder, tmp_path):
     with pytest.raises(wpjax.InputError, match="not finite"):
         wpjax.evaluate(folder, tmp_path / "run", model=broken, methods=[])
     assert not (tmp_path / "run").exists()
+
+
+def test_a_second_look_uses_every_frame(folder, run, capsys):
+    frames = frames_of(folder, next(x for x in run.scenes if x.frames == 6))
+    predictor = wpjax.load_predictor(run.path, method="fused")
+    whole = predictor.scene(frames)
+    assert whole["frames_seen"] == 6
+    for index in (0, 5):
+        changed = predictor.scene(
+            [*frames[:index], np.zeros((20, 20, 3), np.uint8), *frames[index + 1 :]]
+        )
+        assert changed["measures"] != whole["measures"]
+    assert (
+        main(["predict", *map(str, frames), "--same-scene", "--run", str(run.path), "--json"]) == 0
+    )
+    assert json.loads(capsys.readouterr().out)[0]["measures"] == whole["measures"]
+    with pytest.raises(wpjax.InputError, match="one frame only"):
+        wpjax.load_predictor(run.path, method="augment").scene(frames)
+
+
+def test_a_predictor_compiles_for_its_first_image_only(run, caplog):
+    predictor, rng = wpjax.load_predictor(run.path, method="fused"), np.random.default_rng(0)
+    images = [rng.integers(256, size=(20 + i, 30, 3), dtype=np.uint8) for i in range(7)]
+    (first,) = predictor(images[0])
+    with jax.log_compiles():
+        assert predictor(images)[0] == first
+        predictor.scene(images[:3])
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1)
+        assert "Compiling" in caplog.text
+
+
+def test_the_experiments_that_read_a_run(folder, run, tmp_path, capsys):
+    copy = str(shutil.copytree(run.path, tmp_path / "run"))
+    assert (repeated_splits.main([copy, str(folder), "--splits", "2"])["fused's MAE"] >= 0).all()
+    assert list(second_look.main([copy, str(folder), "--figure", str(tmp_path / "a.png")])) == [
+        1,
+        2,
+        3,
+        5,
+        9,
+    ]
+    scale_ablation.main([copy, "--by", "global"])
+    mean_of_runs.main([copy, copy])
+    assert "| fused over margin | 2 |" in capsys.readouterr().out

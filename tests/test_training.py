@@ -113,7 +113,7 @@ def test_lqf_reaches_the_ridge_solution_of_each_member(optimizer, float64):
             None,
         )
     else:
-        recipe = Recipe("kfac", 1.0, decay, 1500, batch_size=6, schedule="steps")
+        recipe = Recipe("kfac", 1.0, decay, 200, batch_size=6, schedule="steps")
         inverse = wpjax.inverse_curvature(model, [images] * 8, damping=1.0)
     offsets = linear_model.train_offsets(model, examples, examples, kept, recipe, 0, inverse)
     predicted = linear_model.classify_linear(model, offsets, pixels[:, 0])

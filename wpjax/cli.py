@@ -139,9 +139,19 @@ def evaluate(
 @click.option("--run", help="A run folder, whose classifier and fitted method are used.")
 @_model_options
 @click.option("--method", help="[default: the run's best in validation]")
+@click.option(
+    "--same-scene", is_flag=True, help="The images are frames of one scene: use them all."
+)
+@click.option("--alpha", default=0.1, help="The share of scenes for which the sets may fail.")
 @_JSON
 def predict(
-    images: Sequence[str], run: str | None, method: str | None, as_json: bool, **model_options: Any
+    images: Sequence[str],
+    run: str | None,
+    method: str | None,
+    same_scene: bool,
+    alpha: float,
+    as_json: bool,
+    **model_options: Any,
 ) -> None:
     """Say which classes other views of each IMAGE's scene would get."""
     from wpjax import terminal
@@ -158,8 +168,10 @@ def predict(
             raise InputError(
                 f"A run fixes its own settings. Leave out --{given[0].replace('_', '-')}."
             )
-        predictor = wpjax.load_predictor(run, model=model, method=method)
-    found = [{"image": x, **y} for x, y in zip(images, predictor(images), strict=True)]
+        method = method or ("fused" if same_scene and len(images) > 1 else None)
+        predictor = wpjax.load_predictor(run, model=model, method=method, alpha=alpha)
+    scenes = [images] if same_scene else [[image] for image in images]
+    found = [{"image": ", ".join(frames), **predictor.scene(frames)} for frames in scenes]
     terminal.show_predictions(found, as_json)
 
 

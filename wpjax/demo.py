@@ -12,7 +12,7 @@ from wpjax.study import evaluate
 from wpjax.trees import Tree
 
 _SIZE = 32
-_METHODS = ("augment", "dropout", "ensemble", "lqf", "linearized")
+_METHODS = ("augment", "dropout", "ensemble", "lqf", "linearized", "fused")
 
 
 def demo(out: str | Path) -> Tree:

@@ -9,9 +9,11 @@ import numpy as np
 from PIL import Image
 
 from wpjax import identity
+from wpjax.anchors import anchor_index
+from wpjax.conformal.scene_sets import ALPHA, SceneSets
 from wpjax.errors import InputError
 from wpjax.methods import find_method
-from wpjax.methods.interface import SCENES_PER_BATCH, Method
+from wpjax.methods.interface import Method
 from wpjax.metrics.measures import MEASURES, Measures, check_finite
 from wpjax.metrics.posterior import posterior_measures, posterior_probabilities
 from wpjax.metrics.scores import defined
@@ -35,6 +37,7 @@ class Predictor:
     Attributes:
         num_frames: The measures are those of a scene with this many frames.
         fitted: Whether the method has seen scenes like the user's.
+        sets: Thresholds for sets that hold for the whole scene.
     """
 
     model: Model
@@ -44,50 +47,67 @@ class Predictor:
     seed: int = 0
     num_frames: int = DEFAULT_FRAMES
     fitted: bool = True
+    sets: SceneSets | None = None
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> list[Tree]:
         """A prediction for each image: a path, a Pillow image, or a uint8 RGB array.
 
-        Each holds the `class` that this image gets, the classes that `other_views` would get with
-        their probabilities, and the four `measures`.
+        Images go through one at a time, each with its samples as the batch, so that only the first
+        call compiles. docs/predict.md lists a prediction's fields.
         """
         is_one = isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 0) == 3
-        items: list[Any] = [images] if is_one else list(images)  # pyright: ignore
-        predictions = []
-        for start in range(0, len(items), SCENES_PER_BATCH):
-            batch = [as_image(item) for item in items[start : start + SCENES_PER_BATCH]]
-            predictions += self._predict(Views.of(batch, self.model.preprocessing))
-        return predictions
+        items: Any = [images] if is_one else images
+        return [self.scene([image]) for image in items]
 
-    def _predict(self, views: Views) -> list[Tree]:
+    def scene(self, frames: Iterable[ImageLike]) -> Tree:
+        """One prediction from several frames of one scene. The middle one is the anchor."""
+        views = [Views.of([as_image(frame)], self.model.preprocessing) for frame in frames]
+        if not views:
+            raise InputError("A scene needs at least one frame.")
+        anchor = views.pop(anchor_index(len(views)))
+        if views:
+            if not self.method.takes_other_views:
+                raise InputError(
+                    f"The method {self.name} reads one frame only. Use a run with fused."
+                )
+            others = np.stack([self.model.classify(view.pixels) for view in views], axis=1)
+            anchor = dataclasses.replace(anchor, other_logits=others)
+        return self._predict(anchor) | {"frames_seen": 1 + len(views)}
+
+    def _predict(self, view: Views) -> Tree:
         names = self.model.class_names
-        classify_fn = self.method.own_classifier(self.state, self.model) or self.model.classify
-        logits = classify_fn(views.pixels)
+        logits = (self.method.own_classifier(self.state, self.model) or self.model.classify)(
+            view.pixels
+        )
         check_finite(logits, f"The logits of {self.model.name}")
-        posterior = self.method.predict(self.state, self.model, views, self.seed)
-        measures = posterior_measures(posterior, np.full(len(views), self.num_frames))
+        posterior = self.method.predict(self.state, self.model, view, self.seed)
         probabilities = posterior_probabilities(posterior, len(names))
-        predictions = []
-        for row, index in enumerate(logits.argmax(axis=1).tolist()):
-            prediction = {
-                "class": names[index],
-                "index": index,
-                "method": self.name,
-                "fitted": self.fitted,
-                "other_views": None
-                if probabilities is None
-                else _likely(probabilities[row], names),
-                "measures": _at(measures, row),
-            }
-            if posterior.intervals:
-                lower, upper = (_at(side, row) for side in posterior.intervals)
-                prediction["intervals"] = {x: [lower[x], upper[x]] for x in MEASURES}
-            predictions.append(prediction)
-        return predictions
+        prediction = {
+            "class": names[logits.argmax()],
+            "index": int(logits.argmax()),
+            "method": self.name,
+            "fitted": self.fitted,
+            "other_views": None if probabilities is None else _likely(probabilities[0], names),
+            "measures": _first(posterior_measures(posterior, np.array([self.num_frames]))),
+        }
+        if posterior.intervals:
+            lower, upper = map(_first, posterior.intervals)
+            prediction["intervals"] = {x: [lower[x], upper[x]] for x in MEASURES}
+        # The sets were calibrated on single anchors, and promise nothing for a second look.
+        if self.sets and probabilities is not None and view.other_logits is None:
+            order = np.lexsort((-logits[0], -probabilities[0]))
+            prediction["alpha"] = self.sets.alpha
+            for key, sets_fn in (
+                ("output_set", self.sets.output_sets),
+                ("label_set", self.sets.label_sets),
+            ):
+                if (sets := sets_fn(probabilities, logits)) is not None:
+                    prediction[key] = [names[index] for index in order if sets[0, index]]
+        return prediction
 
 
-def _at(measures: Measures, row: int) -> dict[str, float | None]:
-    return {name: defined(values[row]) for name, values in measures._asdict().items()}
+def _first(measures: Measures) -> dict[str, float | None]:
+    return {name: defined(values[0]) for name, values in measures._asdict().items()}
 
 
 def _likely(probabilities: np.ndarray, names: tuple[str, ...]) -> list[Tree]:
@@ -108,7 +128,11 @@ def unfitted_predictor(model: Model, method: str | None = None) -> Predictor:
 
 
 def load_predictor(
-    run: str | Path, *, model: str | Path | Model | None = None, method: str | Method | None = None
+    run: str | Path,
+    *,
+    model: str | Path | Model | None = None,
+    method: str | Method | None = None,
+    alpha: float = ALPHA,
 ) -> Predictor:
     """The predictor that a run fitted, from its folder alone.
 
@@ -116,6 +140,7 @@ def load_predictor(
         model: If given, it must be the run's classifier.
         method: The name of one of the run's methods, by default the best in validation. Give a
             method of your own as `module:Class` or as an instance.
+        alpha: The share of scenes for which the sets may fail.
     """
     folder = Run.open(run)
     classifier = load_model(folder.model_path)
@@ -131,7 +156,13 @@ def load_predictor(
     name, instance = _stored_method(folder, method)
     frames = int(np.median([scene.frames for scene in folder.scenes if scene.part]))
     return Predictor(
-        classifier, name, instance, folder.state(name), folder.config["settings"]["seed"], frames
+        classifier,
+        name,
+        instance,
+        folder.state(name),
+        folder.config["settings"]["seed"],
+        frames,
+        sets=folder.scene_sets(name, alpha),
     )
 
 

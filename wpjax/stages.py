@@ -1,5 +1,6 @@
 """The stages of a study. Each stores its result in the run folder, and is skipped if that exists."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 
@@ -19,7 +20,7 @@ from wpjax.networks.recipes import Preset
 from wpjax.progress import track
 from wpjax.runs import BASE, PARTS, Run
 from wpjax.scenes.scene import evenly_spaced
-from wpjax.scenes.store import SceneSet
+from wpjax.scenes.store import SceneSet, Views
 from wpjax.trees import Tree
 
 _STRIPS, _STRIP_FRAMES, _THUMBNAIL_HEIGHT = 8, 30, 72
@@ -119,8 +120,30 @@ class Stages:
         frames = (np.concatenate(list(one.frame_batches(256))) for one in scenes.batches(1))
         return Paragon(scenes, list(map(self.classifier.classify, frames)))
 
+    def _samples(self, method: str) -> dict[str, np.ndarray]:
+        """The logit samples that a finished method drew, by scene."""
+        parts = [
+            (scenes, self.run.read(f"methods/{method}/{part}"))
+            for part, scenes in self.parts.items()
+            if scenes
+        ]
+        return {
+            x.name: y
+            for scenes, stored in parts
+            for x, y in zip(scenes, stored.get("samples", ()), strict=False)
+        }
+
+    def _anchors(self, samples: dict[str, dict[str, np.ndarray]], scenes: SceneSet) -> Views:
+        known = {
+            method: np.stack([by_scene[scene.name] for scene in scenes])
+            for method, by_scene in samples.items()
+            if all(scene.name in by_scene for scene in scenes)
+        }
+        return dataclasses.replace(scenes.anchors(), known_samples=known)
+
     def _run_method(self, name: str, method: Method) -> None:
         run, folder = self.run, f"methods/{name}"
+        anchors_fn = functools.partial(self._anchors, {x: self._samples(x) for x in method.uses})
         if not run.has(f"{folder}/state"):
             context = Context(
                 self.classifier,
@@ -129,6 +152,7 @@ class Stages:
                 self.parts["validation"],
                 self.parts["calibration"],
                 self._paragon,
+                anchors_fn,
                 self.settings["labels"],
                 self.preset,
                 self.settings["members"],
@@ -152,7 +176,7 @@ class Stages:
                     track(batches, f"Predicting {part} ({name})", len(batches))
                 ):
                     posterior = method.predict(
-                        state, self.classifier, batch.anchors(), self.settings["seed"]
+                        state, self.classifier, anchors_fn(batch), self.settings["seed"]
                     )
                     digests.append(self._digest(name, part, index, batch, posterior))
                 run.write(f"{folder}/{part}", jax.tree.map(lambda *x: np.concatenate(x), *digests))
@@ -164,6 +188,7 @@ class Stages:
         num_classes = len(self.run.config["class_names"])
         digest: Tree = {
             "measures": posterior_measures(posterior, scenes.frame_counts)._asdict(),
+            "samples": posterior.logit_samples,
             "probabilities": posterior_probabilities(posterior, num_classes),
         }
         if intervals := posterior.intervals:

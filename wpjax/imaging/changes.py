@@ -9,8 +9,8 @@ from jaxtyping import Float, PRNGKeyArray
 
 Picture = Float[Array, "height width 3"]  # From 0 to 1.
 # Changes are measured on images of at most this many pixels a side.
-WORKING_SIDE = 64
-_ITERATIONS = 12
+WORKING_SIDE = 48
+_ITERATIONS = 8
 
 
 class Change(NamedTuple):
@@ -156,8 +156,13 @@ def measure_change(anchor: Picture, frame: Picture, step: Array, resolution: Arr
 
     smoothings = jnp.geomspace(min(anchor.shape[:2]) / 16, 0.3, _ITERATIONS)
     standardised, _ = lax.scan(improve, jnp.zeros(len(prior)), smoothings)
-    frame_noise, anchor_noise = _noise_level(frame, step * jnp.exp(-resolution)), _noise_level(anchor, step)
-    return as_change(standardised)._replace(noise=jnp.sqrt(jnp.maximum(frame_noise**2 - anchor_noise**2, 0)))
+    frame_noise, anchor_noise = (
+        _noise_level(frame, step * jnp.exp(-resolution)),
+        _noise_level(anchor, step),
+    )
+    return as_change(standardised)._replace(
+        noise=jnp.sqrt(jnp.maximum(frame_noise**2 - anchor_noise**2, 0))
+    )
 
 
 def _noise_level(image: Picture, step: Array) -> Array:

@@ -33,12 +33,19 @@ def linear_logits(
     architecture: Architecture, weights: Tree, statistics: Tree, offsets: Tree, images: Array
 ) -> Float[Array, "images members classes"]:
     """f(w₀) + JΔ for each of the stacked offsets Δ (Eq. 4). They share the primal pass."""
+    return jnp.add(*_push(architecture, weights, statistics, offsets, images))
 
-    def of_member(offset: Tree) -> Array:
-        apply_fn = lambda w: lowered(logits_fn(architecture))(w, statistics, images)  # noqa: E731
-        return jnp.add(*jax.jvp(apply_fn, (weights,), (offset,)))
 
-    return jax.vmap(of_member, out_axes=1)(offsets)
+def _push(
+    architecture: Architecture, weights: Tree, statistics: Tree, offsets: Tree, images: Any
+) -> tuple[Float[Array, "images 1 classes"], Float[Array, "images members classes"]]:
+    def apply_fn(weights: Tree) -> Array:
+        return lowered(logits_fn(architecture))(weights, statistics, images)
+
+    logits, moved = jax.vmap(lambda x: jax.jvp(apply_fn, (weights,), (x,)), out_axes=(None, 1))(
+        offsets
+    )
+    return logits[:, None], moved
 
 
 def classify_linear(
@@ -66,16 +73,29 @@ class SquareLoss:
     def __call__(
         self, offsets: Tree, state: None, frozen: Tree, batch: Batch
     ) -> tuple[Array, None]:
-        images = self.preprocessing.normalize(batch.pixels)  # pyright: ignore[reportArgumentType]
-        logits = linear_logits(
-            self.architecture, frozen["weights"], frozen["statistics"], offsets, images
-        )
+        logits = jnp.add(*self._linearize(offsets, frozen, batch))
         targets = TARGET_LOGIT * jax.nn.one_hot(batch.labels, logits.shape[-1])
         errors = jnp.sum((logits - targets[:, None]) ** 2, axis=-1)
-        # Dividing by the share kept, and not by the batch's count, keeps the gradient unbiased.
-        weights = frozen["kept"][batch.scenes] / frozen["kept"].mean(axis=0, keepdims=True)
         penalty = self.decay * optax.tree.norm(offsets, squared=True) if self.decay else 0
-        return jnp.sum(weights * errors) / len(errors) + penalty, None
+        return jnp.sum(self._weights(frozen, batch) * errors) + penalty, None
+
+    def curvature(
+        self, directions: Tree, frozen: Tree, batch: Batch
+    ) -> Float[Array, "members rank rank"]:
+        """Each member's Hessian within its directions, which lie along the second axis."""
+        pushed = jax.vmap(lambda x: self._linearize(x, frozen, batch)[1], 1)(directions)
+        weights = self._weights(frozen, batch)
+        products = jnp.einsum("bm,ibmk,jbmk->mij", weights, pushed, pushed, precision="highest")
+        return 2 * (products + self.decay * _inner_products(directions, directions))
+
+    def _linearize(self, offsets: Tree, frozen: Tree, batch: Batch) -> tuple[Array, Array]:
+        images = self.preprocessing.normalize(batch.pixels)
+        return _push(self.architecture, frozen["weights"], frozen["statistics"], offsets, images)
+
+    def _weights(self, frozen: Tree, batch: Batch) -> Float[Array, "batch members"]:
+        # Dividing by the share kept, and not by the batch's count, keeps the gradient unbiased.
+        kept = frozen["kept"]
+        return kept[batch.scenes] / kept.mean(axis=0, keepdims=True) / len(batch.scenes)
 
 
 def estimate_inverse_curvature(model: Model, examples: Examples, seed: int, **options: Any) -> Tree:
@@ -107,21 +127,14 @@ def train_offsets(
         preconditioner: For a `kfac` recipe, the result of `estimate_inverse_curvature`.
     """
     count, size = kept.shape
-    frozen = {"weights": model.weights, "statistics": model.statistics}
-    if preconditioner is None:
-        loss, optimizer = (
-            SquareLoss(model.architecture, model.preprocessing, 0),
-            recipe.build(count),
-        )
-    else:
-        loss = SquareLoss(model.architecture, model.preprocessing, recipe.weight_decay)
-        optimizer = _preconditioned_sgd(recipe, count)
-        batch = next(draw_batches(examples, recipe.batch_size, np.random.default_rng(seed)))
-        images = model.preprocessing.normalize(batch.pixels)
-        sharpness = _largest_curvature(
-            model.architecture, frozen, preconditioner, images, recipe.weight_decay
-        )
-        frozen |= {"preconditioner": preconditioner, "sharpness": sharpness}
+    frozen = {
+        "weights": model.weights,
+        "statistics": model.statistics,
+        "preconditioner": preconditioner,
+    }
+    is_kfac = recipe.optimizer == "kfac"  # The other optimisers decay the weights themselves.
+    loss = SquareLoss(model.architecture, model.preprocessing, recipe.weight_decay * is_kfac)
+    optimizer = _kfac(loss, recipe, count) if is_kfac else recipe.build(count)
 
     def score_fn(offsets: Tree, state: None) -> np.ndarray:
         return validation.accuracy(functools.partial(classify_linear, model, offsets))
@@ -143,29 +156,32 @@ def train_offsets(
 
 
 @functools.cache
-def _preconditioned_sgd(recipe: Recipe, num_scenes: int) -> optax.GradientTransformation:
+def _kfac(loss: SquareLoss, recipe: Recipe, num_scenes: int) -> optax.GradientTransformation:
+    """Each step minimises the batch's loss over the preconditioned gradient and the last step.
+
+    The loss is quadratic, so that minimum is exact, and no step size or momentum has to be tuned.
+    """
+
     def update(updates: Any, state: Any, params: Any = None, **extra: Any) -> tuple[Any, Any]:
-        steps = precondition(extra["frozen"]["preconditioner"], updates)
-        return optax.tree.scale(1 / extra["frozen"]["sharpness"], steps), state
+        preconditioned = precondition(extra["frozen"]["preconditioner"], updates)
+        plane = jax.tree.map(lambda *x: jnp.stack(x, axis=1), preconditioned, state)
+        hessians = loss.curvature(plane, extra["frozen"], extra["batch"])
+        slopes = _inner_products(plane, jax.tree.map(lambda x: x[:, None], updates))
+        # The two directions differ hugely in length, and at the start the second is zero.
+        lengths = jnp.sqrt(jnp.diagonal(hessians, axis1=1, axis2=2))[:, :, None] + 1e-15
+        unit_hessians = hessians / lengths / lengths.mT + 1e-4 * jnp.eye(2)[None]
+        amounts = -(jnp.linalg.solve(unit_hessians, slopes / lengths) / lengths)[..., 0]
+        steps = jax.tree.map(
+            lambda x: jnp.einsum("md,md...->m...", amounts, x, precision="highest"), plane
+        )
+        return steps, steps
 
-    scale = optax.GradientTransformationExtraArgs(lambda params: optax.EmptyState(), update)
-    return optax.chain(scale, optax.sgd(recipe.learning_rates(num_scenes), momentum=0.9))
+    minimise = optax.GradientTransformationExtraArgs(optax.tree.zeros_like, update)
+    return optax.chain(minimise, optax.scale_by_schedule(recipe.learning_rates(num_scenes)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _largest_curvature(
-    architecture: Architecture, arrays: Tree, preconditioner: Tree, images: Array, decay: float
-) -> Array:
-    """The top eigenvalue of the preconditioned Hessian on one batch, by power iteration."""
-    apply_fn = lowered(logits_fn(architecture))
-    _, push = jax.linearize(lambda w: apply_fn(w, arrays["statistics"], images), arrays["weights"])
-    pull = jax.linear_transpose(push, arrays["weights"])
+def _inner_products(first: Tree, second: Tree) -> Float[Array, "members first second"]:
+    def of_leaf(a: Array, b: Array) -> Array:
+        return jnp.sum(a[:, :, None] * b[:, None], axis=range(3, a.ndim + 1))
 
-    def iterate(vector: Tree, _: None) -> tuple[Tree, Array]:
-        (product,) = pull(2 * push(vector) / len(images))
-        product = jax.tree.map(lambda x, v: (x + 2 * decay * v)[None], product, vector)
-        product = jax.tree.map(lambda x: x[0], precondition(preconditioner, product))
-        norm = optax.tree.norm(product)
-        return optax.tree.scale(1 / norm, product), norm
-
-    return jax.lax.scan(iterate, jax.tree.map(jnp.ones_like, arrays["weights"]), length=12)[1][-1]
+    return sum(jax.tree.leaves(jax.tree.map(of_leaf, first, second)))

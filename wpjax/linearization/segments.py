@@ -39,17 +39,19 @@ class Segment:
     def run(self, values: Values, precision: Any = None) -> Values:
         """All values, from the inputs. Products that `values` holds are not computed again.
 
-        The derivative with respect to such a product is its cotangent, and `precision` applies
-        to the derivatives that pass through it.
+        Given the `precision` of the derivatives that pass through them, such products can be
+        differentiated, and the derivative with respect to each is its cotangent.
         """
         values = dict(values)
         for step in self.steps:
-            if step.outputs[0] in values:
+            if step.outputs[0] not in values:
+                results = run_lowered(step, *step.operands(values))
+            elif precision is None:
+                continue
+            else:
                 step = dataclasses.replace(step, params={**step.params, "precision": precision})
                 (result,) = run_lowered(step, *step.operands(values))
                 results = [_recall(result, values[step.outputs[0]])]
-            else:
-                results = run_lowered(step, *step.operands(values))
             values.update(zip(step.outputs, results, strict=True))
         return values
 

@@ -9,6 +9,7 @@ from wpjax.methods.augment import Augment
 from wpjax.methods.constant import Constant
 from wpjax.methods.dropout import Dropout
 from wpjax.methods.ensemble import Ensemble
+from wpjax.methods.fused import Fused
 from wpjax.methods.interface import Method
 from wpjax.methods.linearized import Linearized
 from wpjax.methods.lqf import Lqf, TunedLqf
@@ -27,9 +28,10 @@ METHODS: dict[str, Method] = {
     "lqf-kronecker": TunedLqf(kronecker=True),
     "linearized": Linearized(),
     "nuisance": Nuisance(),
+    "fused": Fused(),
 }
 BASELINES = ("constant", "margin")
-DEFAULT_METHODS = ("augment", "linearized")
+DEFAULT_METHODS = ("margin-median", "augment", "linearized", "nuisance", "fused")
 
 MethodChoice = str | Iterable[str] | Mapping[str, Method] | None
 

@@ -50,6 +50,7 @@ class Context:
             gives class probabilities must not fit on them.
         paragon: A classifier's logits on any of these scenes: the base classifier's, or, given
             its name, that of a method in `uses`.
+        anchors: The anchors of any of these scenes.
         labels: The classifier's output for each class name, if the scenes have such labels.
         states: What each method in `uses` fitted.
     """
@@ -60,6 +61,7 @@ class Context:
     validation: SceneSet
     calibration: SceneSet
     paragon: Callable[..., Paragon]
+    anchors: Callable[[SceneSet], Views]
     labels: Mapping[str, int] | None
     preset: Preset
     members: int
@@ -90,11 +92,13 @@ class Method(abc.ABC):
     Attributes:
         needs_labels: Whether it trains on labelled scenes.
         works_unfitted: Whether `predict` also takes an empty state.
+        takes_other_views: Whether `predict` reads `Views.other_logits`.
         uses: Methods that are fitted first. `predict` finds their states in its own, by name.
     """
 
     needs_labels: ClassVar[bool] = False
     works_unfitted: ClassVar[bool] = False
+    takes_other_views: ClassVar[bool] = False
     uses: ClassVar[tuple[str, ...]] = ()
 
     def fit(self, context: Context) -> Fit:

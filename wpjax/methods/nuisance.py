@@ -21,7 +21,7 @@ from wpjax.scenes.store import SceneSet, Views
 from wpjax.trees import Tree
 
 Changes = Float[np.ndarray, "changes fields"]
-_PAIRS_PER_SAMPLE = 8
+_PAIRS_PER_SAMPLE = 5
 
 
 def pixel_steps(views: Views) -> Float[np.ndarray, "views"]:

@@ -29,6 +29,8 @@ def batch_size_for(image_size: tuple[int, int], passes: int = 1, count: int = 25
     """
     pixels = 2**16 if on_cpu() else 2**23
     most = min(max(pixels // (passes * image_size[0] * image_size[1]), 1), 256)
+    if count == most * 3 // 2 and count % 2 == 0:  # One image's 24 samples, which need no padding.
+        return count // 2
     return min(most, 2 ** (count - 1).bit_length())  # Few distinct sizes mean few compilations.
 
 

@@ -15,8 +15,8 @@ class Recipe:
     """Settings of the training loop. An epoch draws one frame from each scene.
 
     Attributes:
-        optimizer: `sgd` has a momentum of 0.9. `kfac`, for LQF only, preconditions it, and its
-            learning rate is relative to the largest preconditioned curvature.
+        optimizer: `sgd` has a momentum of 0.9. `kfac` is for LQF only, and its learning rate is
+            the fraction that it takes of the best step for each batch.
         min_steps, max_steps: Bounds on the steps that `epochs` come to.
         schedule: `cosine` warms up for a tenth of the steps. `steps` divides the rate by ten
             after each epoch in `milestones`.

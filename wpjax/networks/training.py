@@ -86,7 +86,7 @@ def train(
         loss_fn: Hashable, so that equal losses share their compiled steps.
         checkpoints: Steps in rising order. Training ends at the last.
         state: Carried from step to step without a gradient, like batch-norm statistics.
-        frozen: Arrays that never change, for the loss and, as an extra argument, the optimiser.
+        frozen: Arrays that never change. The optimiser gets them and the batch as extra arguments.
         score_fn: With several checkpoints, each member, along the first axis of `params` and
             `state`, comes from the one at which it scores highest.
     """
@@ -137,7 +137,9 @@ def run_steps(
         (loss, state), gradient = with_fast_sums(jax.value_and_grad(loss_fn, has_aux=True))(
             params, state, frozen, batch
         )
-        updates, optimizer_state = update_fn(gradient, optimizer_state, params, frozen=frozen)
+        updates, optimizer_state = update_fn(
+            gradient, optimizer_state, params, frozen=frozen, batch=batch
+        )
         return (optax.apply_updates(params, updates), state, optimizer_state), loss
 
     return lax.fori_loop(0, count, step, (carry, 0.0))

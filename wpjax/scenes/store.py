@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import IO, NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt8, UInt32
+from jaxtyping import Float, Int, UInt8, UInt32
 from PIL import Image
 
 from wpjax.anchors import anchor_index
@@ -30,11 +30,15 @@ class Views:
         pixels: The crops that the classifier sees.
         resized: The same images before the crop.
         sizes: Their height and width as they were taken.
+        other_logits: The classifier's logits on further frames of each scene, for a second look.
+        known_samples: The logit samples of these views that methods in `uses` have already drawn.
     """
 
     pixels: UInt8[np.ndarray, "views height width 3"]
     resized: Sequence[UInt8[np.ndarray, "rows columns 3"]]
     sizes: Int[np.ndarray, "views 2"]
+    other_logits: Float[np.ndarray, "views frames classes"] | None = None
+    known_samples: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def of(images: Sequence[Image.Image], preprocessing: Preprocessing) -> "Views":
