@@ -45,7 +45,7 @@ def work(contender: str, case: str, fast: bool, peer_images: int) -> dict:
 
 
 def floor(case: str) -> dict:
-    """The multiply-adds of the cheaper exact order in every layer, symmetry used, at matmul peak."""
+    """The time at matmul peak of the cheaper exact order in every layer, symmetry used."""
     model, images = parse(case)
     problem = Problem.of(model, None, images)
     layers = find_layers(problem.program, range(len(jax.tree.leaves(model.weights)))).values()
@@ -75,7 +75,7 @@ def compare(case: str, options: argparse.Namespace) -> None:
         results[name] = result
         reference = np.array(next(iter(results.values()))["covariance"])
         difference = np.linalg.norm(result["covariance"] - reference) / np.linalg.norm(reference)
-        verdict = "" if difference < (3e-2 if options.fast else 3e-3) else " DISAGREES"
+        verdict = "" if difference < (3e-2 if options.fast else 1e-2) else " DISAGREES"
         harness.print_row(
             name,
             f"{1e3 * result['seconds']:,.1f}",

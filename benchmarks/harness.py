@@ -1,4 +1,4 @@
-"""What the benchmarks share: networks that need no download, a clock, and one process a contender."""
+"""What the benchmarks share: random networks, a clock, and a process for each contender."""
 
 import dataclasses
 import json
@@ -20,7 +20,7 @@ from wpjax.trees import Tree, flatten, unflatten
 
 
 def host_model(name: str, num_classes: int, seed: int = 0) -> Model:
-    """A random ResNet held in NumPy, damped so that its activations stay as small as a real one's."""
+    """A random ResNet held in NumPy, damped so that its activations stay small."""
     architecture = dataclasses.replace(resnet.ARCHITECTURES[name], num_classes=num_classes)
     weights, batch_statistics = resnet.initialize(architecture, seed)
     last = "bn3/scale" if architecture.bottleneck else "bn2/scale"

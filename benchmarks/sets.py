@@ -152,5 +152,6 @@ if __name__ == "__main__":
     if options.only != "peers":
         load = time_whole_load()
         print(
-            f"\n{load['sets']:,} sets in {load['seconds']:.0f} s and {load['bytes'] / 2**20:,.0f} MiB ({WHOLE_LOAD_TARGETS})."
+            f"\n{load['sets']:,} sets in {load['seconds']:.0f} s "
+            f"and {load['bytes'] / 2**20:,.0f} MiB ({WHOLE_LOAD_TARGETS})."
         )

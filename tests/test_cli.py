@@ -112,5 +112,5 @@ def test_score_reads_saved_logits(workspace, capsys):
     "arguments", [["--help"], ["evaluate", "--help"], ["score", "paragon.npy"]]
 )
 def test_help_and_score_do_not_import_jax(workspace, arguments):
-    code = f"import sys; from wpjax.cli import main; sys.exit(main({arguments}) or 'jax' in sys.modules)"
+    code = f"import sys, wpjax.cli; sys.exit(wpjax.cli.main({arguments}) or 'jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

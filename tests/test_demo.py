@@ -6,7 +6,8 @@ import wpjax
 
 WITHOUT_SOCKETS = """
 import os, sys
-sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(77))
+refused = ("socket.connect", "socket.getaddrinfo")
+sys.addaudithook(lambda event, _: event in refused and os._exit(77))
 from wpjax.cli import main
 sys.exit(main(["demo", "--json"]))
 """

@@ -1,3 +1,4 @@
+from . import methods as methods
 from .ablation import ablate as ablate
 from .compilation import cache_compilation as cache_compilation
 from .conformal.coverage import set_report as set_report

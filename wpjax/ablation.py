@@ -1,4 +1,4 @@
-"""How the error of a linearised method depends on the scale of Σ_w, with no pass through a network."""
+"""How the error of a linearised method depends on the scale of Σ_w, with no network pass."""
 
 import collections
 from collections.abc import Callable
@@ -64,7 +64,7 @@ def _grouped(batch: Tree, by: str) -> Gaussian:
     groups: Tree = collections.defaultdict(float)
     for layer, share in batch["shares"].items():
         groups[_GROUP_OF[by](layer)] += share
-    return Gaussian(**batch | {"shares": dict(groups)})
+    return Gaussian(**batch)._replace(shares=dict(groups))
 
 
 def _ablate(run: Run, method: str, by: str, num_scales: int | None) -> Tree:

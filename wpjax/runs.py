@@ -158,7 +158,7 @@ class Run:
         return probabilities, self.logits(rows, self.classifier_of(method)), self.labels(rows)
 
     def scene_sets(self, method: str, alpha: float = ALPHA) -> SceneSets | None:
-        """Sets on a method's class probabilities, if it gives any and enough scenes are held back."""
+        """Sets on a method's class probabilities, if it has any and scenes are held back."""
         if len(self.rows("calibration")) < scores_needed(alpha):
             return None
         if "probabilities" not in self.read(f"methods/{method}/calibration"):

@@ -1,4 +1,4 @@
-"""The stages of a study. Each stores its result in the run folder, and is skipped if that exists."""
+"""The stages of a study. Each is skipped if the run folder holds its result."""
 
 import dataclasses
 import functools

@@ -101,7 +101,6 @@ def _describe(prediction: Tree) -> list[str]:
             lines.append(f"  {title:<15} {{{names}}} for {1 - prediction['alpha']:.0%} of scenes")
     intervals = prediction.get("intervals", {})
     for name in MEASURES:
-        lines.append(
-            f"  {name:<15} {tables.with_interval(prediction['measures'][name], intervals.get(name))}"
-        )
+        value = tables.with_interval(prediction["measures"][name], intervals.get(name))
+        lines.append(f"  {name:<15} {value}")
     return lines

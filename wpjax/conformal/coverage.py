@@ -23,7 +23,7 @@ class SetReport(NamedTuple):
     """Coverage and size.
 
     Attributes:
-        worst_violation: How far from 1 − α the coverage is in the worst stratum of ten rows or more.
+        worst_violation: How far coverage is from 1 − α in the worst stratum of ten rows or more.
     """
 
     coverage: float

@@ -91,7 +91,7 @@ def _divide(rows: int, held_out: int | None, alpha: float, seed: int) -> list[np
     held_out = max(min(rows // 3, _MOST_HELD_OUT_ROWS), needed) if held_out is None else held_out
     if not needed <= held_out < rows:
         raise InputError(
-            f"alpha={alpha} needs at least {needed} rows held out and some left to count, but there "
+            f"alpha={alpha} needs at least {needed} rows held out and some to count, but there "
             f"are {rows} rows and {held_out} would be held out. Add rows or raise alpha."
         )
     shuffled = np.random.default_rng(seed).permutation(rows)
@@ -104,7 +104,8 @@ def _snapshots(
     outputs = to_numpy(outputs)
     if outputs.ndim not in (2, 3) or not outputs.size:
         raise InputError(
-            f"{name} has the shape {outputs.shape}. Save (rows, classes) or (snapshots, rows, classes)."
+            f"{name} has the shape {outputs.shape}. "
+            "Save (rows, classes) or (snapshots, rows, classes)."
         )
     labels = as_labels(labels, outputs.shape, f"{labels_name}, beside {name},")
     for index, snapshot in enumerate(outputs if outputs.ndim == 3 else [outputs]):

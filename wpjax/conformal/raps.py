@@ -46,9 +46,7 @@ class Calibrator(abc.ABC):
         """Which classes are in each row's set, from logits or probabilities."""
         logits = as_logits(outputs)
         if logits.shape[1] != self.num_classes:
-            raise InputError(
-                f"Calibration saw {self.num_classes} classes, and these outputs have {logits.shape[1]}."
-            )
+            raise InputError(f"Calibration saw {self.num_classes} classes, not {logits.shape[1]}.")
         return self.masks(logits)
 
     @abc.abstractmethod
@@ -142,7 +140,7 @@ def check_parameters(alpha: float, k_reg: int, penalty: float, temperature: floa
     scores_needed(alpha)
     if not (k_reg >= 0 and k_reg == int(k_reg) and 0 <= penalty < math.inf):
         raise InputError(
-            f"k_reg and the penalty must not be negative, and k_reg whole: got {k_reg} and {penalty}."
+            f"k_reg ({k_reg}) and the penalty ({penalty}) must not be negative, and k_reg be whole."
         )
     if temperature != "fit" and (isinstance(temperature, str) or not 0 < temperature < math.inf):
         raise InputError(f"The temperature must be positive, or 'fit': got {temperature!r}.")

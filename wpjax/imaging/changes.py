@@ -136,18 +136,19 @@ def measure_change(anchor: Picture, frame: Picture, step: Array, resolution: Arr
     scale = frame.std() + 1e-3
 
     def as_change(standardised: Array) -> Change:
-        change = Change(*(prior * standardised), resolution, 0.0)
+        change = Change._make([*(prior * standardised), resolution, 0.0])
         return change._replace(exposure=change.exposure + exposure)
 
     def residuals(standardised: Array, smoothing: Array) -> tuple[Array, Array]:
         difference = _blurred(
             apply_change(anchor, as_change(standardised), step) - frame, smoothing
         )
-        return (difference.ravel() / scale,) * 2
+        errors = difference.ravel() / scale
+        return errors, errors
 
     def improve(standardised: Array, smoothing: Array) -> tuple[Array, None]:
         jacobian, errors = jax.jacfwd(residuals, has_aux=True)(standardised, smoothing)
-        # Cauchy weights discount a moving background. Pixels are correlated, and count as 50 in all.
+        # Cauchy weights discount a moving background. Correlated pixels count as 50 in all.
         spread = 2.2 * jnp.mean(errors**2) + 1e-5
         weighted = jacobian.T * (50 / len(errors) / (spread + errors**2))[None]
         hessian = jnp.matmul(weighted, jacobian, precision="highest") + jnp.eye(len(prior))

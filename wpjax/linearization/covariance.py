@@ -202,19 +202,12 @@ class _Planner:
     def _by_columns(self, blocks: dict[int, Any]) -> Array:
         problem, size = self.problem, self.problem.num_classes
         count, batch_size = self._product_sizes(blocks, size)
-        chunks = np.minimum(np.arange(-(-size // count) * count), size - 1).reshape(-1, count)
+        count = min(count, 4) if on_cpu() else count  # More would only leave the cache.
 
         def all_columns(images: Array, classes: Array) -> Array:
-            columns_fn = functools.partial(
-                products.covariance_columns,
-                problem.program,
-                problem.arguments,
-                images,
-                classes,
-                blocks,
+            return products.covariance_by_columns(
+                problem.program, problem.arguments, images, classes, blocks, count
             )
-            stacked = self._map(columns_fn, chunks)
-            return jnp.moveaxis(stacked, 0, 2).reshape(len(images), size, -1)[..., :size]
 
         return self._over_images(all_columns, batch_size)
 
@@ -253,14 +246,6 @@ class _Planner:
                 "Raise `memory_budget`, or ask for fewer `classes`."
             )
 
-    def _map(self, fn: Callable[..., PyTree], *arrays: Any) -> PyTree:
-        """`lax.map`, but in Python where nothing is traced, so that segments compile apart."""
-        if self.traced and len(arrays[0]) > 1:
-            return lax.map(lambda rows: fn(*rows), arrays)
-        results = [fn(*rows) for rows in zip(*arrays, strict=True)]
-        stack = jnp.stack if forms.is_traced(results) else lambda x: jnp.asarray(np.stack(x))
-        return jax.tree.map(lambda *parts: stack(parts), *results)
-
     def _over_images(self, batch_fn: Callable[[Array, Array], PyTree], most: int) -> PyTree:
         count = len(self.problem.images)
         # Powers of two keep down the number of shapes that ever have to compile.
@@ -269,5 +254,9 @@ class _Planner:
         images, classes = self.problem.images[:, None], self.problem.classes
         if self.traced:
             images, classes = jnp.asarray(images), jnp.asarray(classes)
-        stacked = self._map(lambda batch: batch_fn(images[batch], classes[batch]), rows)
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], stacked)
+            stacked = lax.map(lambda batch: batch_fn(images[batch], classes[batch]), rows)
+            return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], stacked)
+        # In Python the segments compile apart, and joining on the host compiles nothing.
+        results = [batch_fn(images[batch], classes[batch]) for batch in rows]
+        xp = jnp if forms.is_traced(results) else np  # Constants are traced too, inside a `jit`.
+        return jax.tree.map(lambda *parts: jnp.asarray(xp.concatenate(parts)[:count]), *results)

@@ -45,7 +45,7 @@ def inverse_curvature(
     for images in batches:
         problem = Problem.of(model, params, images)
         # E[(Jᵀz)(Jᵀz)ᵀ] = JᵀJ for random signs z, which makes one backward pass do for all classes.
-        signs = rng.choice(np.float32([-1, 1]), (len(images), problem.num_classes))
+        signs = rng.choice(np.array([-1, 1], np.float32), (len(images), problem.num_classes))
         num_weights = len(jax.tree.leaves(problem.weights))
         moments = _moments(problem.program, num_weights, problem.arguments, images[:, None], signs)
         totals = moments if totals is None else jax.tree.map(jnp.add, totals, moments)

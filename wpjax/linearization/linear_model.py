@@ -176,7 +176,9 @@ def _kfac(loss: SquareLoss, recipe: Recipe, num_scenes: int) -> optax.GradientTr
         )
         return steps, steps
 
-    minimise = optax.GradientTransformationExtraArgs(optax.tree.zeros_like, update)
+    minimise = optax.GradientTransformationExtraArgs(
+        lambda params: optax.tree.zeros_like(params), update
+    )
     return optax.chain(minimise, optax.scale_by_schedule(recipe.learning_rates(num_scenes)))
 
 
@@ -184,4 +186,4 @@ def _inner_products(first: Tree, second: Tree) -> Float[Array, "members first se
     def of_leaf(a: Array, b: Array) -> Array:
         return jnp.sum(a[:, :, None] * b[:, None], axis=range(3, a.ndim + 1))
 
-    return sum(jax.tree.leaves(jax.tree.map(of_leaf, first, second)))
+    return jax.tree.reduce(jnp.add, jax.tree.map(of_leaf, first, second))

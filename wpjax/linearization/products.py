@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from wpjax.linearization.forms import Block, Factor
-from wpjax.networks.lowering import run_lowered
+from wpjax.networks.lowering import run_lowered, with_fast_sums
 from wpjax.networks.program import Program
 
 
@@ -41,23 +41,29 @@ def pushed_directions(
     return jax.vmap(lambda u: jax.jvp(logits_fn, (weights,), (u,))[1], out_axes=1)(directions)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 5))
 @functools.partial(jax.vmap, in_axes=(None, None, 0, 0, None, None), out_axes=0)
-def covariance_columns(
+def covariance_by_columns(
     program: Program,
     arguments: list[Array],
     image: Array,
     classes: Int[Array, "classes"],
     blocks: Mapping[int, tuple[Block, ...]],
-    columns: Int[Array, "columns"],
-) -> Float[Array, "classes columns"]:
-    """Some columns of J Σ_w Jᵀ: each a `vjp`, a product with Σ_w and a `jvp`."""
-    weights = {index: arguments[index] for index in blocks}
+    chunk: int,
+) -> Float[Array, "classes classes"]:
+    """J Σ_w Jᵀ, `chunk` columns at a time: each a `vjp`, a product with Σ_w and a `jvp`."""
+    weights, size = {index: arguments[index] for index in blocks}, len(classes)
     logits, push = jax.linearize(_logits_fn(program, arguments, image, classes), weights)
-    seeds = jax.nn.one_hot(columns, len(classes), dtype=logits.dtype)
-    (rows,) = jax.vmap(jax.linear_transpose(push, weights))(seeds)
-    weighted: Any = {
-        index: sum(block.multiply(rows[index], "highest") for block in own)
-        for index, own in blocks.items()
-    }
-    return jax.vmap(push, out_axes=1)(weighted)
+
+    @with_fast_sums
+    def columns_at(indices: Array) -> Array:
+        seeds = jax.nn.one_hot(indices, size, dtype=logits.dtype)
+        (rows,) = jax.vmap(jax.linear_transpose(push, weights))(seeds)
+        weighted: Any = {
+            index: sum(block.multiply(rows[index], "highest") for block in own)
+            for index, own in blocks.items()
+        }
+        return jax.vmap(push)(weighted)
+
+    chunks = jnp.arange(-(-size // chunk) * chunk).reshape(-1, chunk)
+    return jax.lax.map(columns_at, chunks).reshape(-1, size)[:size]

@@ -120,7 +120,7 @@ def _classes_first(
     most = max(tile_entries() // (classes * outputs), 64)
     height = max(size for size in range(1, min(inputs, most) + 1) if inputs % size == 0)
 
-    def add_tile(total: Array, tile: tuple[Array, Array]) -> tuple[Array, None]:
+    def add_tile(total: Array, tile: tuple[Array, ...]) -> tuple[Array, None]:
         rows = layer_rows(tile[0], cotangents, precision)
         return total + _weighted_gram(rows, tile[1], precision), None
 

@@ -1,4 +1,4 @@
-"""What the linearised methods share: Gaussians taken apart by layer, and the fit of their scales."""
+"""For the linearised methods: Gaussians taken apart by layer, and the fit of their scales."""
 
 import collections
 from collections.abc import Callable

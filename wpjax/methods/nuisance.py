@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,9 +27,7 @@ _PAIRS_PER_SAMPLE = 5
 
 def pixel_steps(views: Views) -> Float[np.ndarray, "views"]:
     """By how much each view was enlarged for the network."""
-    return np.float32([len(image) for image in views.resized]) / views.sizes[:, 0].astype(
-        np.float32
-    )
+    return np.divide([len(image) for image in views.resized], views.sizes[:, 0], dtype=np.float32)
 
 
 def default_changes(count: int) -> Changes:
@@ -43,7 +42,7 @@ def learn_changes(scenes: SceneSet, count: int, seed: int) -> Changes:
     usable = [scene for scene in scenes if scene.num_frames > 1]
     for index in np.resize(rng.permutation(len(usable)), count * _PAIRS_PER_SAMPLE):
         scene, anchor = usable[index], anchor_index(usable[index].num_frames)
-        other = (anchor + rng.integers(1, scene.num_frames)) % scene.num_frames
+        other = (anchor + int(rng.integers(1, scene.num_frames))) % scene.num_frames
         pairs.append(_working_pair(scenes.views([(scene, anchor), (scene, other)])))
     measured = map_batches(_measure, *map(np.stack, zip(*pairs, strict=True)), batch_size=8)
     standardised = (measured - measured.mean(axis=0, keepdims=True)) / np.array([MILD])
@@ -52,13 +51,13 @@ def learn_changes(scenes: SceneSet, count: int, seed: int) -> Changes:
     return measured[order[_PAIRS_PER_SAMPLE // 2 :: _PAIRS_PER_SAMPLE]]
 
 
-def _working_pair(views: Views) -> tuple[np.ndarray, ...]:
+def _working_pair(views: Views) -> tuple[Any, ...]:
     """The arguments of `measure_change` for an anchor and another frame."""
     height, width = views.pixels.shape[1:3]
     factor, steps = min(WORKING_SIDE / min(height, width), 1), pixel_steps(views)
     size = (round(width * factor), round(height * factor))
     anchor, frame = (
-        np.float32(Image.fromarray(image).resize(size)) / 255 for image in views.pixels
+        np.asarray(Image.fromarray(image).resize(size), np.float32) / 255 for image in views.pixels
     )
     return anchor, frame, np.float32(steps[0] * factor), np.log(steps[0] / steps[1])
 

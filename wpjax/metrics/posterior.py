@@ -20,7 +20,7 @@ class Intervals(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Posterior:
-    """A Wellington Posterior for each view: any of these fields, and at least one of the first four.
+    """A Wellington Posterior for each view. It needs at least one of the first four fields.
 
     Attributes:
         logit_samples: Logits that other views of the scene might get.

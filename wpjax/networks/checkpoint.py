@@ -67,7 +67,8 @@ def load_model(
     model = Model(
         str(source),
         _architecture(description),
-        *jax.device_put((arrays["weights"], arrays["statistics"])),
+        jax.device_put(arrays["weights"]),
+        jax.device_put(arrays["statistics"]),
         tuple(description["class_names"] if class_names is None else class_names),
         Preprocessing(**settings) if settings.keys() >= {"size", "mean", "std"} else None,
     ).with_architecture(**_given(dropout_rate=dropout_rate, leak=leak))
@@ -184,7 +185,7 @@ def _describe_pytorch(path: Path, arrays: Tree) -> Tree:
 
 
 def _imagenet_class_names() -> list[str]:
-    text = importlib.resources.files(__package__).joinpath("imagenet.txt").read_text("utf-8")
+    text = importlib.resources.files("wpjax.networks").joinpath("imagenet.txt").read_text("utf-8")
     return [line for line in text.splitlines() if not line.startswith("#")]
 
 

@@ -22,7 +22,7 @@ def default_memory_budget() -> int:
     return min(psutil.virtual_memory().available // 2, _MAX_HOST_BUDGET)
 
 
-def batch_size_for(image_size: tuple[int, int], passes: int = 1, count: int = 256) -> int:
+def batch_size_for(image_size: tuple[int, ...], passes: int = 1, count: int = 256) -> int:
     """How many of `count` images to run at once when each goes through the network `passes` times.
 
     A CPU is fastest while activations stay in its cache; an accelerator needs far more to be busy.

@@ -133,9 +133,9 @@ def random_model(
     name: str = "an untrained ResNet",
 ) -> Model:
     """An untrained network, whose classes are named by their numbers."""
-    arrays = jax.device_put(resnet.initialize(architecture, seed))
+    drawn, statistics = jax.device_put(resnet.initialize(architecture, seed))
     class_names = tuple(map(str, range(architecture.num_classes)))
-    return Model(name, architecture, *arrays, class_names, preprocessing)
+    return Model(name, architecture, drawn, statistics, class_names, preprocessing)
 
 
 def weights(model: Model | nnx.Module) -> Tree:

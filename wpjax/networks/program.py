@@ -75,7 +75,7 @@ def read(values: Mapping[int, Any], operand: Operand) -> Any:
 
 
 def trace(fn: Callable[..., Any], *arguments: Any) -> Program:
-    """Record `fn(*arguments)` at full precision, with nested `jit`s opened and dead code dropped."""
+    """Record `fn(*arguments)` at full precision, nested `jit`s opened and dead code dropped."""
     with jax.default_matmul_precision("highest"):
         closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*arguments)
     steps: list[Step] = []

@@ -133,7 +133,7 @@ class ResNet(nnx.Module):
         """What the head sees."""
         x = self.bn1(self.conv1(images), use_running_average=not training)
         x = _activate(x, self.architecture.leak)
-        x = nnx.max_pool(x, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        x = nnx.max_pool(x, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))  # pyright: ignore
         for index in range(len(self.architecture.stage_sizes)):
             x = getattr(self, f"layer{index + 1}")(x, training, rngs)
         return x.mean(axis=(1, 2))

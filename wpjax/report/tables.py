@@ -37,7 +37,9 @@ class Table(NamedTuple):
 def number(value: float | None, digits: int | None = None) -> str:
     if value is None or value != value:
         return "–"
-    return f"{value:.{digits if digits is not None else 3 if abs(value) < 1 else 2 if abs(value) < 100 else 0}f}"
+    if digits is None:
+        digits = 3 if abs(value) < 1 else 2 if abs(value) < 100 else 0
+    return f"{value:.{digits}f}"
 
 
 def with_interval(
@@ -55,7 +57,7 @@ def paragon_table(paragon: Tree) -> Table:
 
 
 def score_table(methods: Tree, details: Tree | None = None) -> Table:
-    """MAE and Pearson correlation. A method with its own paragon is followed by its own constant."""
+    """MAE and Pearson correlation. A method on its own paragon is followed by its constant."""
     rows, notes = [], {}
     for name, scores in methods.items():
         cells = [

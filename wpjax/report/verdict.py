@@ -20,7 +20,8 @@ def verdict(results: Tree, finetuned: bool) -> list[str]:
     sentences = [flicker_sentence(paragon, "test " * finetuned)]
     if paragon["flickering"]:
         sentences.append(
-            f"On average {paragon['non_mode']['mean']:.1%} of a scene's frames disagree with its most frequent class."
+            f"On average {paragon['non_mode']['mean']:.1%} of a scene's frames disagree "
+            "with its most frequent class."
         )
     if right := results["accuracies"]:
         sentences.append(
@@ -46,8 +47,9 @@ def _on_methods(results: Tree) -> str:
             "No test scene differs from the typical one in entropy, so correlations are undefined."
         )
     opening = (
-        f"From one image, {best} (chosen on validation scenes) predicts a scene's entropy to within "
-        f"{entropy['mae']:.3f} nats on average, against {entropy['constant_mae']:.3f} for a constant"
+        f"From one image, {best} (chosen on validation scenes) predicts a scene's entropy to "
+        f"within {entropy['mae']:.3f} nats on average, "
+        f"against {entropy['constant_mae']:.3f} for a constant"
     )
     interval = entropy.get("over_margin_interval")
     if best == "margin" or not interval or results["method_details"][best]["paragon"] != BASE:
@@ -59,4 +61,5 @@ def _on_methods(results: Tree) -> str:
         if interval[0] > 1
         else "not clearly different from"
     )
-    return f"{opening}. That is {comparison} the margin rule ({results['methods']['margin']['entropy']['mae']:.3f})."
+    margin = results["methods"]["margin"]["entropy"]["mae"]
+    return f"{opening}. That is {comparison} the margin rule ({margin:.3f})."

@@ -71,7 +71,7 @@ def _film(label: str, seed: Sequence[int], num_frames: int, size: int) -> Iterat
     world = _random_world(label, rng)
     for camera in _random_arc(rng, num_frames, size):
         # Colour is averaged over finer rays. Depth is not, as that would invent surfaces at edges.
-        fine = camera.intrinsics * np.float32([[_SUPERSAMPLING], [_SUPERSAMPLING], [1]])
+        fine = camera.intrinsics * np.array([[_SUPERSAMPLING], [_SUPERSAMPLING], [1]], np.float32)
         colour, _ = render(world, camera._replace(intrinsics=fine), _SUPERSAMPLING * size)
         image = Image.fromarray((255 * np.asarray(colour)).round().astype(np.uint8))
         yield Frame(
@@ -102,8 +102,8 @@ def _random_world(label: str, rng: np.random.Generator) -> World:
 
 def _random_arc(rng: np.random.Generator, num_frames: int, size: int) -> Iterator[Camera]:
     azimuths = rng.uniform(0, 2 * np.pi) + rng.uniform(0.3, 1.2) * np.linspace(-1, 1, num_frames)
-    elevations = np.linspace(*rng.uniform(0.2, 0.8, 2), num_frames)
-    distances = np.linspace(*rng.uniform(2.6, 3.6, 2), num_frames)
+    elevations = np.linspace(rng.uniform(0.2, 0.8), rng.uniform(0.2, 0.8), num_frames)
+    distances = np.linspace(rng.uniform(2.6, 3.6), rng.uniform(2.6, 3.6), num_frames)
     for azimuth, elevation, distance in zip(azimuths, elevations, distances, strict=True):
         target = np.array([0, 0.5, 0]) + rng.normal(0, 0.04, 3)
         outwards = np.array([np.sin(azimuth), np.tan(elevation), np.cos(azimuth)])

@@ -81,7 +81,7 @@ class _Store:
         digest, rows = hashlib.sha256(), []
         for frame in scene.read():
             resized = self.preprocessing.resize(frame.image)
-            digest.update(resized)
+            digest.update(resized.data)
             with self.lock:
                 rows.append(
                     (*frame.image.size[::-1], *resized.shape[:2], self.file.seek(0, os.SEEK_END))

@@ -22,6 +22,7 @@ def read_video(
 ) -> Iterator[Frame]:
     """`num_frames` upright frames from the middle `window` seconds, or all of them if fewer."""
     import av
+    from av.error import FFmpegError
 
     try:
         with av.open(path) as container:
@@ -41,7 +42,7 @@ def read_video(
                 if frame is None:
                     raise _damaged(path)
                 yield Frame(frame.to_image().rotate(frame.rotation, expand=True))
-    except av.FFmpegError as error:
+    except FFmpegError as error:
         message = f"{path} cannot be read ({error.strerror}). Replace or remove it."
         raise InputError(message) from error
 

@@ -1,4 +1,4 @@
-"""Simulating a scene with the frame-to-frame variation of known scenes whose logits are like its."""
+"""Simulating a scene with the variation of known scenes whose logits are like its."""
 
 from typing import NamedTuple
 
