@@ -78,7 +78,7 @@ def mapie(logits: np.ndarray, labels: np.ndarray, new: np.ndarray) -> Callable[[
     classifier.conformalize(special.softmax(logits, axis=1), labels)
     score = classifier._mapie_classifier.conformity_score_function_
     score._find_lambda_star = lambda *_, **__: (
-        setattr(score, "k_star", np.array([K_REG])) or np.array([PENALTY])
+        setattr(score, "k_star", np.array([K_REG])) or PENALTY
     )
     probabilities, options = special.softmax(new, axis=1), {"include_last_label": "randomized"}
     return lambda: classifier.predict_set(probabilities, options)[1][..., 0]

@@ -114,3 +114,10 @@ def test_score_reads_saved_logits(workspace, capsys):
 def test_help_and_score_do_not_import_jax(workspace, arguments):
     code = f"import sys, wpjax.cli; sys.exit(wpjax.cli.main({arguments}) or 'jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_with_split_folders_only_test_scenes_count_as_flickering_or_not(workspace, capsys):
+    for index, split in enumerate(["train", "train", "val", "test"]):
+        write_frames(workspace / "split" / split / str(index), level=10 * index)
+    assert main([*EVALUATE.split(), "split", "--methods", "margin"]) == 0
+    assert "of 1 test scenes" in capsys.readouterr().out

@@ -49,6 +49,12 @@ def test_marks_counts_snapshots_and_noise():
     assert (networks["poor"][wrong].argmax(axis=1) != LABELS[wrong]).all()
 
 
+def test_the_posts_division_of_60_000_rows():
+    (entry,) = wpjax.rank({"a": np.tile(network(3), (20, 1))}, np.tile(LABELS, 20))
+    assert entry["rows"] == 50_000
+    assert entry["mark_interval"][0] < entry["mark"] < entry["mark_interval"][1]
+
+
 def test_rows_sorted_by_label_are_shuffled_and_counted_rows_choose_nothing():
     order = np.argsort(LABELS)
     logits = network(np.array([4, 4, 1, 1, 1]))

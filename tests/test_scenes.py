@@ -89,6 +89,7 @@ def test_frames_come_in_natural_order_without_the_clutter(tmp_path):
         (["train/cat/a", "cat/b"], "split folder"),
         (["cat", "cat/b"], "loose images"),
         (["x/y/z"], "too deep"),
+        (["a", "u/v/w/x/y/z"], "too deep"),
     ],
 )
 def test_ambiguous_layouts_are_refused(tmp_path, folders, message):

@@ -149,6 +149,7 @@ class Stages:
                 self.classifier,
                 self.start,
                 self.train,
+                any(x.measured and x.split == "train" for x in run.scenes),
                 self.parts["validation"],
                 self.parts["calibration"],
                 self._paragon,

@@ -82,8 +82,9 @@ def evaluate(
         dir=next(x for x in (run.path, *run.path.absolute().parents) if x.is_dir())
     ) as file:
         decoded = SceneSet.decode(scenes, model.preprocessing, file)
+        has_splits = len({scene.split for scene in decoded}) > 1
         decoded = decoded.with_scenes(assign_splits(decoded.scenes))
-        records = _records(decoded, finetune, chosen)
+        records = _records(decoded, finetune, has_splits, chosen)
         settings = {
             "data": hashlib.sha256(
                 json.dumps([records, [x.digest for x in decoded]]).encode()
@@ -164,21 +165,23 @@ def _labels(
     return labels
 
 
-def _records(scenes: SceneSet, finetune: bool, methods: Mapping[str, Method]) -> list[SceneRecord]:
+def _records(
+    scenes: SceneSet, finetune: bool, has_splits: bool, methods: Mapping[str, Method]
+) -> list[SceneRecord]:
     held_back = calibration_names([x for x in scenes if x.split == "val" and x.num_frames > 1])
-    records = []
+    # A classifier is steadier on what it was trained on, which may be a split of the user's own.
+    test_only, records = finetune or has_splits, []
     for scene in scenes:
         part = {"val": "validation", "test": "test"}.get(str(scene.split))
         part = "calibration" if scene.name in held_back else part
-        # One frame says nothing of flicker, and a classifier is steadier on what it was trained on.
-        measured = scene.num_frames > 1 and (part == "test" or not finetune)
+        measured = scene.num_frames > 1 and (part == "test" or not test_only)
         part = part if scene.num_frames > 1 else None
         records.append(
             SceneRecord(scene.name, scene.label, str(scene.split), scene.num_frames, part, measured)
         )
     if not any(record.measured for record in records):
         raise InputError(
-            f"No {'test ' * finetune}scene has two frames or more, so there is nothing to measure. "
+            f"No {'test ' * test_only}scene has two frames or more, so there is nothing to measure. "
             "Add scenes, each a video or a folder of its frames."
         )
     if (trainers := _trainers(finetune, methods)) and sum(x.split == "train" for x in records) < 2:

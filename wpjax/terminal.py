@@ -35,7 +35,7 @@ def show_run(path: str | Path, as_json: bool) -> None:
         tables.score_table(results["methods"], results["method_details"])
         if results["methods"]
         else None,
-        *verdict(results, run.config["settings"]["finetune"]),
+        *verdict(results),
         f"Report: {run.path / 'report.html'}",
     )
 

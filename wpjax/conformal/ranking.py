@@ -224,7 +224,7 @@ def _resampled_sums(
             np.bincount(rng.integers(rows, size=rows), minlength=rows) for _ in range(block)
         ]
         sums.append(np.array(times_drawn, np.float32) @ table.T)
-    return np.concatenate(sums).astype(np.float64)
+    return np.concatenate(sums)[:_RESAMPLES].astype(np.float64)
 
 
 def _add_other_ranks(entries: list[dict[str, Any]]) -> None:

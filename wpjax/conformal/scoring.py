@@ -9,6 +9,7 @@ Ranks start at 1, and of tied classes the first ranks higher.
 """
 
 import functools
+import itertools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,8 @@ Logits = Float[np.ndarray, "rows classes"]
 # Comparing all pairs beats sorting up to this many classes, once there are rows enough to repay
 # its compilation.
 _FEW_CLASSES, _MANY_ROWS = 16, 2**12
-_BLOCK_ROWS, _BLOCK_ENTRIES = 2**14, 2**17
+_BLOCK_ROWS, _BLOCK_ENTRIES = 2**16, 2**17
+_LIKELY_SIZE = 32  # Only rows whose sets are as large as this are sorted whole.
 
 
 class Rule(NamedTuple):
@@ -34,7 +36,7 @@ class Rule(NamedTuple):
     noise_seed: int = 0
 
 
-def _unspent(rule: Rule, largest: Any, smallest: Any, first_row: Any) -> Any:
+def _unspent(rule: Rule, largest: Any, first: Any, first_row: Any) -> Any:
     """1 − u for each row.
 
     u is a hash of the seed, the row's position and its values. So a call can be repeated, and
@@ -43,7 +45,7 @@ def _unspent(rule: Rule, largest: Any, smallest: Any, first_row: Any) -> Any:
     xp = largest.__array_namespace__()
     state = xp.arange(len(largest), dtype=np.uint32) + first_row
     for word in (
-        *(x.astype(np.float32).view(np.uint32) for x in (largest, smallest)),
+        *(x.astype(np.float32).view(np.uint32) for x in (largest, first)),
         rule.noise_seed,
     ):
         state = state * np.uint32(0x9E3779B1) + word
@@ -79,7 +81,7 @@ def label_excesses(
     by_class = np.ascontiguousarray(logits.T, np.float64)
     largest, is_below = by_class.max(axis=0), _ranked_below(by_class, labels)
     weights = np.exp((by_class - largest) / rule.temperature)
-    unspent = _unspent(rule, largest, by_class.min(axis=0), np.uint32(0))
+    unspent = _unspent(rule, largest, by_class[0], np.uint32(0))
     below = (weights * is_below).sum(axis=0) + unspent * weights[labels, np.arange(len(labels))]
     return _excess(rule, len(by_class) - is_below.sum(axis=0), below / weights.sum(axis=0))
 
@@ -90,18 +92,20 @@ def set_masks(
     """The classes whose excess is within the threshold's, and at least the top `least`."""
     if excess == math.inf:
         return np.ones(logits.shape, bool)
-    rows, classes = logits.shape
-    by_pairs = classes <= _FEW_CLASSES and rows >= _MANY_ROWS
-    size = _BLOCK_ROWS if by_pairs else max(_BLOCK_ENTRIES // classes, 1)
     masks = np.empty(logits.shape, bool)
+    if logits.shape[1] <= _FEW_CLASSES and len(logits) >= _MANY_ROWS:
+        _fill_by_pairs(masks, logits, rule, excess, least)
+        return masks
+    size = max(_BLOCK_ENTRIES // logits.shape[1], 1)
 
     def fill(start: int) -> None:
-        mask_fn = _masks_by_pairs if by_pairs else _masks_by_sorting
-        masks[start : start + size] = mask_fn(
-            logits[start : start + size], rule, excess, least, np.uint32(start)
+        block = logits[start : start + size]
+        unspent = _unspent(rule, block.max(axis=1), block[:, 0], np.uint32(start))
+        masks[start : start + size] = _masks_by_sorting(
+            block, unspent[:, None], rule, excess, least, _LIKELY_SIZE
         )
 
-    starts = range(0, rows, size)
+    starts = range(0, len(logits), size)
     list((_threads().map if len(starts) > 1 else map)(fill, starts))
     return masks
 
@@ -112,55 +116,51 @@ def _threads() -> ThreadPoolExecutor:
 
 
 def _masks_by_sorting(
-    logits: Logits, rule: Rule, excess: float, least: int, first_row: Any
+    logits: Logits, unspent: np.ndarray, rule: Rule, excess: float, least: int, count: int
 ) -> np.ndarray:
-    """Sort the values alone, which NumPy vectorises, and keep what reaches the last one kept."""
-    classes = logits.shape[1]
-    rising = np.sort(logits, axis=1)
-    unspent = _unspent(rule, rising[:, -1], rising[:, 0], first_row)[:, None]
-    weights = np.exp((rising - rising[:, -1:]) / rule.temperature)
-
-    def sizes_among_top(count: int, rows: Any) -> np.ndarray:
-        top, rest = (
-            weights[rows, classes - count :],
-            weights[rows, : classes - count].sum(axis=1, keepdims=True),
-        )
-        sums = np.cumsum(np.concatenate([rest, top], axis=1), axis=1)
-        below = (sums[:, :-1] + unspent[rows] * top) / sums[:, -1:]
-        return _is_within(rule, np.arange(count, 0, -1, dtype=logits.dtype), below, excess).sum(
-            axis=1
-        )
-
-    sizes = sizes_among_top(count := min(classes, 32), slice(None))
-    if count < classes and len(large := np.flatnonzero(sizes == count)):
-        sizes[large] = sizes_among_top(classes, large)
-    sizes, rows = np.maximum(sizes, least), np.arange(len(logits))
+    """Sort the `count` largest values alone, and keep what reaches the last one that is kept."""
+    rows, classes = np.arange(len(logits)), logits.shape[1]
+    count = min(count, classes)
+    rising = np.partition(logits, classes - count, axis=1)
+    rising[:, -count:].sort(axis=1)
+    weights = rising - rising[:, -1:]
+    weights = np.exp(np.divide(weights, rule.temperature, out=weights), out=weights)
+    top, rest = weights[:, -count:], weights[:, :-count].sum(axis=1, keepdims=True)
+    sums = np.cumsum(np.concatenate([rest, top], axis=1), axis=1)
+    below, ranks = (
+        (sums[:, :-1] + unspent * top) / sums[:, -1:],
+        np.arange(count, 0, -1, dtype=logits.dtype),
+    )
+    sizes = np.maximum(_is_within(rule, ranks, below, excess).sum(axis=1), least)
     cutoffs = np.where(sizes > 0, rising[rows, -sizes], np.inf)[:, None]
     masks = logits >= cutoffs
     # Where classes tie across the cut, the earlier ones stay.
-    tied = np.flatnonzero(
-        (sizes < classes) & (rising[rows, np.maximum(classes - sizes - 1, 0)] == cutoffs[:, 0])
-    )
+    tied = np.flatnonzero(rising[rows, np.maximum(classes - sizes - 1, 0)] == cutoffs[:, 0])
     above, level = logits[tied] > cutoffs[tied], logits[tied] == cutoffs[tied]
     masks[tied] = above | (
         level & (level.cumsum(axis=1) <= (sizes[tied] - above.sum(axis=1))[:, None])
     )
+    if count < classes and len(large := np.flatnonzero(sizes == count)):
+        masks[large] = _masks_by_sorting(
+            logits[large], unspent[large], rule, excess, least, classes
+        )
     return masks
 
 
-def _masks_by_pairs(
-    logits: Logits, rule: Rule, excess: float, least: int, first_row: Any
-) -> np.ndarray:
+def _fill_by_pairs(
+    masks: np.ndarray, logits: Logits, rule: Rule, excess: float, least: int
+) -> None:
     import jax
 
-    block = (
-        logits
-        if len(logits) == _BLOCK_ROWS
-        else np.pad(logits, [(0, _BLOCK_ROWS - len(logits)), (0, 0)])
-    )
+    size = _BLOCK_ROWS if len(logits) > _BLOCK_ROWS // 2 else 2 * _MANY_ROWS
+    # The last block overlaps the one before, or is padded, so that only two shapes compile.
+    padded = logits if len(logits) >= size else np.resize(logits, (size, logits.shape[1]))
+    starts = np.minimum(np.arange(0, len(logits), size), len(padded) - size).astype(np.uint32)
     with jax.enable_x64(True):
-        bits = np.asarray(_pair_kernel()(block, rule, excess, least, first_row))[: len(logits)]
-    return _bit_table(logits.shape[1]).take(bits, axis=0)
+        blocks = [_pair_kernel()(padded[x : x + size], rule, excess, least, x) for x in starts]
+    for start, bits in zip(starts, blocks, strict=True):
+        out = masks[start : start + size]
+        _bit_table(logits.shape[1]).take(np.asarray(bits)[: len(out)], axis=0, out=out, mode="clip")
 
 
 @functools.cache
@@ -175,20 +175,28 @@ def _pair_kernel() -> Any:
     import jax.numpy as jnp
 
     def kernel(logits: Any, rule: Rule, excess: Any, least: Any, first_row: Any) -> Any:
-        by_class, classes = logits.T, logits.shape[1]
-        largest, smallest = (functools.reduce(fn, by_class) for fn in (jnp.maximum, jnp.minimum))
-        unspent = _unspent(rule, largest, smallest, first_row)
-        weights = jnp.exp((by_class - largest[None]) / rule.temperature)
-        total, bits = sum(weights), 0
-        for k, own in enumerate(by_class):
-            lower = {j: x <= own if j > k else x < own for j, x in enumerate(by_class) if j != k}
-            rank = classes - sum(x.astype(logits.dtype) for x in lower.values())
-            below = (
-                sum(jnp.where(x, weights[j], 0) for j, x in lower.items()) + unspent * weights[k]
+        by_class, classes = list(logits.T), logits.shape[1]
+        largest = functools.reduce(jnp.maximum, by_class)
+        unspent = _unspent(rule, largest, by_class[0], first_row)
+        weights = [jnp.exp((x - largest) * (1 / rule.temperature)) for x in by_class]
+        ranks, below = [jnp.ones_like(largest)] * classes, [unspent * w for w in weights]
+        for i, j in itertools.combinations(range(classes), 2):
+            wins = by_class[i] >= by_class[j]
+            ranks[i], ranks[j] = (
+                ranks[i] + (~wins),
+                ranks[j] + wins,
             )
-            bits += (_is_within(rule, rank, below / total, excess) | (rank <= least)).astype(
-                np.int32
-            ) << k
+            below[i], below[j] = (
+                below[i] + jnp.where(wins, weights[j], 0),
+                below[j] + jnp.where(wins, 0, weights[i]),
+            )
+        scale, bits = 1 / sum(weights), 0
+        for k, (rank, mass) in enumerate(zip(ranks, below, strict=True)):
+            bits += jnp.where(
+                _is_within(rule, rank, mass * scale, excess) | (rank <= least),
+                np.int32(1 << k),
+                np.int32(0),
+            )
         return bits
 
     return jax.jit(kernel)

@@ -46,6 +46,8 @@ class Context:
     Attributes:
         classifier: The base classifier.
         start: What it was fine-tuned from, or itself if it was not.
+        train_is_unseen: Whether `train` is just a part of scenes that are all new to the
+            classifier, and not what it was trained on.
         calibration: Validation scenes held back to set intervals and thresholds. A method that
             gives class probabilities must not fit on them.
         paragon: A classifier's logits on any of these scenes: the base classifier's, or, given
@@ -58,6 +60,7 @@ class Context:
     classifier: Model
     start: Model
     train: SceneSet
+    train_is_unseen: bool
     validation: SceneSet
     calibration: SceneSet
     paragon: Callable[..., Paragon]

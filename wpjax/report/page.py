@@ -36,7 +36,7 @@ def render(run: Run, results: Tree) -> str:
         config=run.config,
         results=results,
         one_frame_scenes=sum(scene.frames == 1 for scene in run.scenes),
-        verdict=verdict(results, run.config["settings"]["finetune"]),
+        verdict=verdict(results),
         histograms=figures.save(figures.histograms(measured), folder / "histograms.png"),
         scatter=pairs and figures.save(figures.scatter_plots(pairs), folder / "scatter.png"),
         scores=tables.score_table(methods, results["method_details"]),

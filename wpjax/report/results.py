@@ -27,7 +27,8 @@ def collect(run: Run) -> Tree:
         "scenes": {
             x: sum(scene.split == x for scene in run.scenes) for x in ("train", "val", "test")
         },
-        "paragon": scores.summarize(run.measures(measured_rows)),
+        "paragon": scores.summarize(run.measures(measured_rows))
+        | {"test_only": all(run.scenes[row].split == "test" for row in measured_rows)},
         "methods": {name: score for name, (score, _) in scored.items()},
         "method_details": details,
         "best_method": _best_in_validation(details),

@@ -14,10 +14,10 @@ def flicker_sentence(paragon: Tree, kind: str = "") -> str:
     )
 
 
-def verdict(results: Tree, finetuned: bool) -> list[str]:
+def verdict(results: Tree) -> list[str]:
     """A few sentences, the most important first."""
     paragon = results["paragon"]
-    sentences = [flicker_sentence(paragon, "test " * finetuned)]
+    sentences = [flicker_sentence(paragon, "test " * paragon["test_only"])]
     if paragon["flickering"]:
         sentences.append(
             f"On average {paragon['non_mode']['mean']:.1%} of a scene's frames disagree "

@@ -19,7 +19,7 @@ _SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _SYSTEM_NAMES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
-_MAX_DEPTH = 3
+_MAX_DEPTH = 12
 
 
 def read_folder(
@@ -72,8 +72,12 @@ def _find(path: Path, depth: int) -> Iterator[tuple[Path, list[Path]]]:
         if path.suffix.lower() in VIDEO_SUFFIXES:
             yield path, []
         return
-    if depth > _MAX_DEPTH + 1 or ((path / "config.json").is_file() and (path / "figures").is_dir()):
-        return  # A loop of links, or a run folder whose figures are no scene.
+    if depth > _MAX_DEPTH:
+        raise InputError(
+            f"{path} lies too deep, perhaps in a loop of links. Use the layout {_LAYOUT}."
+        )
+    if (path / "config.json").is_file() and (path / "scenes.json").is_file():
+        return  # A run folder, whose figures are no scene.
     entries = [entry for entry in path.iterdir() if not entry.name.startswith(_SYSTEM_NAMES)]
     entries = natsorted(sorted(entries), key=lambda entry: entry.name, alg=ns.IGNORECASE | ns.PATH)
     frames = [

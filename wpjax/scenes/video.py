@@ -10,7 +10,10 @@ import numpy as np
 from wpjax.errors import InputError
 from wpjax.scenes.scene import Frame, evenly_spaced
 
-VIDEO_SUFFIXES = {".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
+VIDEO_SUFFIXES = {
+    *(".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts"),
+    *(".ogv", ".webm", ".wmv"),
+}
 DEFAULT_FRAMES = 21
 DEFAULT_WINDOW_SECONDS = 10.0  # A longer stretch is rarely one scene.
 # These containers seek to the exact keyframe, and stamp each frame with when it is shown.

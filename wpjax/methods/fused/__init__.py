@@ -58,7 +58,7 @@ class Fused(Method):
 
     def fit(self, context: Context) -> Fit:
         scenes = context.validation
-        if context.classifier is context.start:  # The training scenes are new to it too.
+        if context.train_is_unseen:
             spare = stable_order([scene for scene in context.train if scene.num_frames > 1])
             scenes += scenes.with_scenes(spare[: max(_ENOUGH_SCENES - len(scenes), 0)])
         known, held_back = context.paragon(scenes), context.paragon(context.calibration)
