@@ -8,6 +8,7 @@ import json
 import shutil
 
 import albumentations
+import filelock
 import jax
 import mean_of_runs
 import numpy as np
@@ -295,3 +296,11 @@ def test_the_experiments_that_read_a_run(folder, run, tmp_path, capsys):
     scale_ablation.main([copy, "--by", "global"])
     mean_of_runs.main([copy, copy])
     assert "| fused over margin | 2 |" in capsys.readouterr().out
+
+
+def test_two_studies_cannot_share_a_folder(folder, run):
+    with (
+        filelock.FileLock(run.path / ".lock"),
+        pytest.raises(wpjax.InputError, match="Another wpjax"),
+    ):
+        study(folder, run.path)

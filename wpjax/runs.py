@@ -36,6 +36,11 @@ class SceneRecord(NamedTuple):
     part: str | None
     measured: bool
 
+    @property
+    def is_classified(self) -> bool:
+        """Whether the run holds the logits of its frames."""
+        return self.measured or self.part is not None
+
 
 class Run:
     """A run folder. See docs/formats.md."""
@@ -95,6 +100,14 @@ class Run:
         """The positions among `scenes` of those that serve in these parts."""
         return np.flatnonzero([scene.part in parts for scene in self.scenes])
 
+    @property
+    def measured_rows(self) -> Int[np.ndarray, "scenes"]:
+        return np.flatnonzero([scene.measured for scene in self.scenes])
+
+    @property
+    def classified_rows(self) -> Int[np.ndarray, "scenes"]:
+        return np.flatnonzero([scene.is_classified for scene in self.scenes])
+
     def logits_path(self, classifier: str) -> Path:
         return self.path / "logits" / f"{classifier}.npy"
 
@@ -124,7 +137,7 @@ class Run:
 
     @functools.cached_property
     def _ends(self) -> Int[np.ndarray, "scenes+1"]:
-        return np.cumsum([0, *(x.frames * bool(x.part or x.measured) for x in self.scenes)])
+        return np.cumsum([0, *(x.frames * x.is_classified for x in self.scenes)])
 
     def methods(self) -> list[str]:
         """The methods that are finished."""

@@ -5,7 +5,9 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import IO, Any
 
 import filelock
 
@@ -64,7 +66,8 @@ def evaluate(
         What `results.json` holds.
     """
     run, chosen, preset = Run(out), resolve_methods(methods), find_preset(recipe)
-    members = members if members is not None else 5 if on_cpu() else 20
+    if members is None:
+        members = 5 if on_cpu() else 20
     if members < 2 or seed < 0:
         raise InputError("An ensemble needs at least 2 members, and a seed must not be negative.")
     _check_destination(run)
@@ -77,18 +80,19 @@ def evaluate(
     labels = _labels(scenes, model, finetune, class_map, chosen)
     probe = identity.probe(model)
 
-    # Beside the run and not in the system's temporary folder, which may be memory.
-    with tempfile.TemporaryFile(
-        dir=next(x for x in (run.path, *run.path.absolute().parents) if x.is_dir())
-    ) as file:
+    with _scratch_file(run.path) as file:
         decoded = SceneSet.decode(scenes, model.preprocessing, file)
         has_splits = len({scene.split for scene in decoded}) > 1
         decoded = decoded.with_scenes(assign_splits(decoded.scenes))
-        records = _records(decoded, finetune, has_splits, chosen)
+        # A classifier is steadier on what it was trained on, which may be the user's `train`.
+        records = _records(decoded, test_only=finetune or has_splits)
+        if (trainers := _trainers(finetune, chosen)) and sum(
+            x.split == "train" for x in records
+        ) < 2:
+            raise InputError(f"{trainers[0]} needs at least two training scenes. Add some.")
+        contents = json.dumps([records, [scene.digest for scene in decoded]])
         settings = {
-            "data": hashlib.sha256(
-                json.dumps([records, [x.digest for x in decoded]]).encode()
-            ).hexdigest(),
+            "data": hashlib.sha256(contents.encode()).hexdigest(),
             "preprocessing": dataclasses.asdict(model.preprocessing),
             "finetune": finetune,
             "labels": labels,
@@ -96,33 +100,40 @@ def evaluate(
             "members": members,
             "seed": seed,
         }
-        run.path.mkdir(parents=True, exist_ok=True)
-        try:
-            with filelock.FileLock(run.path / _LOCK, timeout=0):
-                _claim(run, model, probe, settings, chosen, records)
-                stages = Stages(run, decoded, model, preset)
-                if stages.complete(chosen) or not report.is_current(run):
-                    report.write(run)
-        except filelock.Timeout as error:
-            raise InputError(
-                f"Another wpjax is writing {run.path}. Wait, or choose another --out."
-            ) from error
+        with _locked(run):
+            _claim(run, model, probe, settings, chosen, records)
+            if Stages(run, decoded, model, preset).complete(chosen) or not report.is_current(run):
+                report.write(run)
     return run.results
+
+
+def _scratch_file(near: Path) -> IO[bytes]:
+    """On the run's disk, since the system's temporary folder may be memory."""
+    folder = next(path for path in (near, *near.absolute().parents) if path.is_dir())
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def _locked(run: Run) -> AbstractContextManager[Any]:
+    run.path.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(run.path / _LOCK).acquire(timeout=0)
+    except filelock.Timeout as error:
+        message = f"Another wpjax is writing {run.path}. Wait, or choose another --out."
+        raise InputError(message) from error
 
 
 def _check_destination(run: Run) -> None:
     if not run.path.exists() or ((run.path / "config.json").is_file() and run.config):
         return
-    if not run.path.is_dir() or any(
-        not x.name.startswith((_LOCK, ".partial-")) for x in run.path.iterdir()
-    ):
+    leftovers = (_LOCK, ".partial-")
+    if run.path.is_file() or not all(x.name.startswith(leftovers) for x in run.path.iterdir()):
         raise InputError(f"{run.path} exists and is not a run folder. Choose another --out.")
 
 
 def _trainers(finetune: bool, methods: Mapping[str, Method]) -> list[str]:
-    return ["--finetune"] * finetune + [
-        f"The method {x}" for x in methods if methods[x].needs_labels
-    ]
+    """Whatever is going to train on labels."""
+    retraining = [f"The method {name}" for name, method in methods.items() if method.needs_labels]
+    return ["--finetune", *retraining] if finetune else retraining
 
 
 def _check_scenes(scenes: Sequence[Scene], finetune: bool, methods: Mapping[str, Method]) -> None:
@@ -165,27 +176,21 @@ def _labels(
     return labels
 
 
-def _records(
-    scenes: SceneSet, finetune: bool, has_splits: bool, methods: Mapping[str, Method]
-) -> list[SceneRecord]:
+def _records(scenes: SceneSet, test_only: bool) -> list[SceneRecord]:
+    """Each scene's role. One frame says nothing of flicker, so such a scene has none."""
     held_back = calibration_names([x for x in scenes if x.split == "val" and x.num_frames > 1])
-    # A classifier is steadier on what it was trained on, which may be a split of the user's own.
-    test_only, records = finetune or has_splits, []
+    records = []
     for scene in scenes:
-        part = {"val": "validation", "test": "test"}.get(str(scene.split))
+        split, frames = str(scene.split), scene.num_frames
+        part = {"val": "validation", "test": "test"}.get(split) if frames > 1 else None
         part = "calibration" if scene.name in held_back else part
-        measured = scene.num_frames > 1 and (part == "test" or not test_only)
-        part = part if scene.num_frames > 1 else None
-        records.append(
-            SceneRecord(scene.name, scene.label, str(scene.split), scene.num_frames, part, measured)
-        )
+        measured = frames > 1 and (part == "test" or not test_only)
+        records.append(SceneRecord(scene.name, scene.label, split, frames, part, measured))
     if not any(record.measured for record in records):
         raise InputError(
-            f"No {'test ' * test_only}scene has two frames or more, so there is nothing to measure. "
-            "Add scenes, each a video or a folder of its frames."
+            f"No {'test scene' if test_only else 'scene'} has two frames or more, so there is "
+            "nothing to measure. Add scenes, each a video or a folder of its frames."
         )
-    if (trainers := _trainers(finetune, methods)) and sum(x.split == "train" for x in records) < 2:
-        raise InputError(f"{trainers[0]} needs at least two training scenes. Add some.")
     return records
 
 
@@ -200,32 +205,27 @@ def _claim(
     """Start the run folder, or make sure that it holds this very study."""
     settings = json.loads(json.dumps(settings))
     described = {name: identity.describe_method(method) for name, method in methods.items()}
-    if (run.path / "config.json").is_file():
-        config = run.config
-        changed = [name for name in settings if settings[name] != config["settings"][name]]
-        changed += ["model"] * (not identity.same_probe(probe, config["probe"]))
-        changed += [x for x in described if config["methods"].get(x, described[x]) != described[x]]
-        if changed:
-            raise InputError(
-                f"{run.path} holds a run that differs in its {' and '.join(changed)}, and is never "
-                "overwritten. Choose another --out."
-            )
-        is_new = not described.keys() <= config["methods"].keys()
-        config["methods"] |= described
-    else:
-        class_names = list(settings["labels"]) if settings["finetune"] else model.class_names
-        is_new, config = (
-            True,
-            {
-                "format_version": FORMAT_VERSION,
-                "model": model.name,
-                "settings": settings,
-                "methods": described,
-                "class_names": class_names,
-                "probe": probe,
-            },
-        )
-    if is_new:
+    if not (run.path / "config.json").is_file():
+        config = {
+            "format_version": FORMAT_VERSION,
+            "model": model.name,
+            "settings": settings,
+            "methods": described,
+            "class_names": list(settings["labels"]) if settings["finetune"] else model.class_names,
+            "probe": probe,
+        }
         run.write_json("config.json", config)
+    known = run.config["methods"]
+    changed = [name for name in settings if settings[name] != run.config["settings"][name]]
+    changed += [] if identity.same_probe(probe, run.config["probe"]) else ["model"]
+    changed += [name for name in described if name in known and known[name] != described[name]]
+    if changed:
+        raise InputError(
+            f"{run.path} holds a run that differs in its {' and '.join(changed)}, and is never "
+            "overwritten. Choose another --out."
+        )
+    if not described.keys() <= known.keys():
+        known |= described
+        run.write_json("config.json", run.config)
     if not (run.path / "scenes.json").is_file():
         run.write_json("scenes.json", [record._asdict() for record in records])

@@ -71,3 +71,10 @@ class Preprocessing:
         shape = (1,) * (pixels.ndim - 1) + (3,)
         mean, std = (255 * np.array(x, np.float32).reshape(shape) for x in (self.mean, self.std))
         return (pixels.astype(np.float32) - mean) / std
+
+
+def thumbnails(pixels: UInt8[np.ndarray, "images height width 3"], rows: int = 72) -> np.ndarray:
+    """The same images, at most `rows` high."""
+    height, width = pixels.shape[1:3]
+    size = (max(width * rows // height, 1), rows) if height > rows else (width, height)
+    return np.stack([np.asarray(Image.fromarray(image).resize(size)) for image in pixels])

@@ -1,5 +1,6 @@
 """The four measures of scene uncertainty (§2.1 of the paper), for NumPy and for JAX arrays."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -39,7 +40,8 @@ def scene_measures(logits: Float[Any, "*scenes frames classes"]) -> Measures:
         >>> float(wpjax.scene_measures([[2, 0], [2, 0], [2, 0], [0, 2]]).non_mode)
         0.25
     """
-    if "Tracer" not in type(logits).__name__:
+    jax = sys.modules.get("jax")  # `wpjax score` never imports it.
+    if not (jax and isinstance(logits, jax.core.Tracer)):
         logits = np.asarray(logits, np.float64)
         check_finite(logits, "The logits")
     if logits.ndim < 2 or 0 in logits.shape[-2:]:

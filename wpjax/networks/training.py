@@ -92,12 +92,18 @@ def train(
     """
     carry = initial_carry(optimizer, params, state)
     best, best_scores = None, -np.inf
+    # Calls end at every checkpoint, and the bar still counts single steps.
+    spans = itertools.pairwise([0, *checkpoints])
+    stops = {
+        min(x, end)
+        for start, end in spans
+        for x in range(start + STEPS_PER_CALL, end + STEPS_PER_CALL, STEPS_PER_CALL)
+    }
+    done = 0
     for step in track(range(1, checkpoints[-1] + 1), description, checkpoints[-1]):
-        start = max((checkpoint for checkpoint in checkpoints if checkpoint < step), default=0)
-        if (
-            count := (step - start - 1) % STEPS_PER_CALL + 1
-        ) < STEPS_PER_CALL and step not in checkpoints:
+        if step not in stops:
             continue
+        count, done = step - done, step
         block = list(itertools.islice(batches, count))
         block = stack(block + block[-1:] * (STEPS_PER_CALL - count))
         carry, loss = run_steps(loss_fn, optimizer, carry, frozen, block, count)

@@ -25,7 +25,7 @@ def fill(template: str, **values: Any) -> str:
 def render(run: Run, results: Tree) -> str:
     """Draw the figures into the run folder, and return the page that embeds them."""
     folder, methods = run.path / "figures", results["methods"]
-    measured = run.measures(np.flatnonzero([scene.measured for scene in run.scenes]))
+    measured = run.measures(run.measured_rows)
     pairs = {
         name: (run.predicted(name, "test"), run.measures(run.rows("test"), run.classifier_of(name)))
         for name in methods

@@ -36,7 +36,7 @@ def scenes_csv(run: Run) -> str:
         {"scene": x.name, "label": x.label or "", "split": x.split, "frames": x.frames}
         for x in run.scenes
     ]
-    rows = np.flatnonzero([bool(scene.part or scene.measured) for scene in run.scenes])
+    rows = run.classified_rows
     for row, logits, measured in zip(
         rows, run.logits(rows), np.transpose(run.measures(rows)), strict=True
     ):

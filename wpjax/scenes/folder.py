@@ -73,9 +73,7 @@ def _find(path: Path, depth: int) -> Iterator[tuple[Path, list[Path]]]:
             yield path, []
         return
     if depth > _MAX_DEPTH:
-        raise InputError(
-            f"{path} lies too deep, perhaps in a loop of links. Use the layout {_LAYOUT}."
-        )
+        raise InputError(f"{path} lies too deep, perhaps in a loop of links. Move it away.")
     if (path / "config.json").is_file() and (path / "scenes.json").is_file():
         return  # A run folder, whose figures are no scene.
     entries = [entry for entry in path.iterdir() if not entry.name.startswith(_SYSTEM_NAMES)]
