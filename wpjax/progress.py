@@ -22,6 +22,7 @@ def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=console,
         refresh_per_second=2,
+        speed_estimate_period=3600,
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
