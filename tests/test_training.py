@@ -159,3 +159,13 @@ def test_the_curvature_of_a_linear_model_is_its_inputs_second_moment():
         found["kernel"] @ np.kron(x.T @ x / 4000, np.eye(2)), np.eye(6), atol=4 * 0.016
     )
     np.testing.assert_allclose(found["bias"], np.eye(2), atol=4 * 0.016)
+
+
+def test_each_solved_head_fits_its_own_scenes_and_not_those_withheld():
+    model, (pixels, examples) = small_resnet(size=8), random_examples(3)
+    kept = np.array([[True, True], [True, True], [True, False]])
+    offsets = jax.tree.map(lambda w: np.zeros((2, *w.shape), np.float32), model.weights)
+    offsets["fc"] = linear_model.solve_heads(model, examples, kept, seed=0)
+    logits = linear_model.classify_linear(model, offsets, pixels[:, 0])
+    np.testing.assert_array_equal(logits[:, 0].argmax(axis=1), [0, 1, 2])
+    np.testing.assert_allclose(logits[:, 1, 2], 0, atol=1e-4)  # It never saw the third class.

@@ -17,7 +17,7 @@ from wpjax.linearization.curvature import inverse_curvature, precondition
 from wpjax.networks.devices import batch_size_for, map_batches
 from wpjax.networks.finetuning import members_per_chunk
 from wpjax.networks.lowering import lowered
-from wpjax.networks.model import Model, logits_fn
+from wpjax.networks.model import Model, embed, logits_fn
 from wpjax.networks.recipes import Recipe
 from wpjax.networks.resnet import Architecture
 from wpjax.networks.training import Batch, Examples, draw_batches, train
@@ -25,7 +25,7 @@ from wpjax.progress import track
 from wpjax.trees import Tree
 
 TARGET_LOGIT = 15.0
-_CURVATURE_BATCHES = 16
+_CURVATURE_BATCHES, _HEAD_BATCHES, _HEAD_DAMPING = 16, 100, 0.03
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -52,7 +52,7 @@ def classify_linear(
     model: Model, offsets: Tree, pixels: UInt8[np.ndarray, "images height width 3"]
 ) -> Float[np.ndarray, "images members classes"]:
     """`linear_logits` for any number of cropped images."""
-    passes = 1 + len(jax.tree.leaves(offsets)[0])
+    passes = len(jax.tree.leaves(offsets)[0])
     return map_batches(
         functools.partial(
             linear_logits, model.architecture, model.weights, model.statistics, offsets
@@ -109,6 +109,44 @@ def estimate_inverse_curvature(model: Model, examples: Examples, seed: int, **op
     )
 
 
+def solve_heads(
+    model: Model, examples: Examples, kept: Bool[np.ndarray, "scenes members"], seed: int
+) -> Tree:
+    """Each member's least-squares offset for the head alone, over frames drawn as in training.
+
+    Logits trained by cross-entropy are far from 15·onehot. Gradient steps that close that gap in
+    every layer at once lose accuracy, so the head closes it first.
+    """
+    batches = itertools.islice(
+        draw_batches(examples, 32, np.random.default_rng(seed)), _HEAD_BATCHES
+    )
+    parts = [
+        (
+            x.scenes,
+            np.asarray(
+                embed(
+                    model.architecture,
+                    model.weights,
+                    model.statistics,
+                    model.preprocessing.normalize(x.pixels),
+                )
+            ),
+        )
+        for x in track(batches, "Solving LQF's head", _HEAD_BATCHES)
+    ]
+    scenes, features = map(np.concatenate, zip(*parts, strict=True))
+    design = np.c_[features, np.ones(len(features))]
+    head = np.vstack([model.weights["fc"]["kernel"], model.weights["fc"]["bias"]])
+    targets = TARGET_LOGIT * np.eye(head.shape[1])[examples.labels[scenes]]
+    gram, offsets = design.T @ design, []
+    ridge = _HEAD_DAMPING * np.trace(gram) / len(gram) * np.eye(len(gram))
+    for rows in kept[scenes].T:
+        own_gram = gram - design[~rows].T @ design[~rows]
+        offsets.append(np.linalg.solve(own_gram + ridge, design[rows].T @ targets[rows]) - head)
+    stacked = np.array(offsets, model.weights["fc"]["kernel"].dtype)
+    return {"kernel": stacked[:, :-1], "bias": stacked[:, -1]}
+
+
 def train_offsets(
     model: Model,
     examples: Examples,
@@ -140,11 +178,15 @@ def train_offsets(
         return validation.accuracy(functools.partial(classify_linear, model, offsets))
 
     chunk, trained = members_per_chunk(model, size, 2 * recipe.batch_size, on_host=5), []
+    heads = solve_heads(model, examples, kept, seed) if recipe.solve_head else None
     for start in range(0, size, chunk):
+        initial = jax.tree.map(lambda w: np.zeros((chunk, *w.shape), w.dtype), model.weights)
+        if heads:
+            initial["fc"] = {name: x[start : start + chunk] for name, x in heads.items()}
         offsets, _ = train(
             loss,
             optimizer,
-            jax.tree.map(lambda w: np.zeros((chunk, *w.shape), w.dtype), model.weights),
+            initial,
             draw_batches(examples, recipe.batch_size, np.random.default_rng(seed)),
             recipe.checkpoints(count),
             frozen=frozen | {"kept": kept[:, start : start + chunk].astype(np.float32)},

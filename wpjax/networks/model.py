@@ -126,6 +126,19 @@ def infer(
     return logits.reshape(-1, logits.shape[-1])[: len(images)]
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def embed(
+    architecture: Architecture,
+    weights: Tree,
+    statistics: Tree,
+    images: Float[Array, "images height width 3"],
+) -> Float[Array, "images features"]:
+    """What the head sees."""
+    return lowered(lambda w, s, x: resnet.assemble(architecture, w, s).embed(x))(
+        weights, statistics, images
+    )
+
+
 def random_model(
     architecture: Architecture,
     preprocessing: Preprocessing | None = None,

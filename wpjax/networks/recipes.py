@@ -22,6 +22,7 @@ class Recipe:
             after each epoch in `milestones`.
         select_every: Every so many epochs, keep the weights if they are the best yet on the
             validation scenes. `None` keeps the last.
+        solve_head: For LQF: start from the least-squares solution for the head, not from zero.
     """
 
     optimizer: Literal["sgd", "adamw", "kfac"]
@@ -34,6 +35,7 @@ class Recipe:
     schedule: Literal["cosine", "steps"] = "cosine"
     milestones: tuple[int, ...] = ()
     select_every: int | None = None
+    solve_head: bool = False
 
     def steps_in(self, epochs: int, num_scenes: int) -> int:
         return math.ceil(epochs * num_scenes / self.batch_size)
@@ -94,7 +96,8 @@ def _paper(learning_rate: float) -> Preset:
 _CLASSIFIER = Recipe("adamw", 2e-3, 1e-2, epochs=32, min_steps=100, max_steps=10_000)
 PRESETS = {
     "default": Preset(
-        _CLASSIFIER, Recipe("adamw", 1e-4, 1e-5, epochs=12, min_steps=60, max_steps=4000)
+        _CLASSIFIER,
+        Recipe("adamw", 1e-5, 1e-5, epochs=4, min_steps=40, max_steps=2000, solve_head=True),
     ),
     "lqf-pretrained": Preset(
         _CLASSIFIER,
