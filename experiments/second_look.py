@@ -56,7 +56,7 @@ def main(arguments: list[str] | None = None) -> dict[int, dict]:
     figure, (row,) = figures.panels(1, 4)
     for axes, name in zip(row, MEASURES, strict=True):
         axes.fill_between(
-            found, *np.transpose([x[name]["mae_interval"] for x in found.values()]), alpha=0.2
+            list(found), *np.transpose([x[name]["mae_interval"] for x in found.values()]), alpha=0.2
         )
         axes.plot(list(found), [x[name]["mae"] for x in found.values()], "o-", color=figures.BLUE)
         axes.set(title=name, xlabel="frames seen", xticks=LOOK_COUNTS, ylim=(0, None))
