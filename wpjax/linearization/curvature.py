@@ -21,7 +21,7 @@ from wpjax.linearization.problem import Problem
 from wpjax.networks.lowering import run_lowered
 from wpjax.networks.program import Program, Step
 
-DAMPING = 0.1
+DAMPING = 0.03
 _MAX_FACTOR = 16384
 
 
