@@ -4,7 +4,7 @@
     python experiments/network_zoo.py tfds:mnist --out zoo         # Needs the `tfds` extra.
     python experiments/network_zoo.py QMNIST_FOLDER --out zoo      # Its four .gz files.
 
-Trains 60 networks of five families and keeps 4 snapshots of each: about 4 minutes on two cores for
+Trains 60 networks of five families and keeps 4 snapshots of each, in some minutes on two cores for
 5,000 digits. A network that is already in the folder is not trained again. The page is
 zoo/ranking/ranking.html. Expect convolutional networks to lead.
 """

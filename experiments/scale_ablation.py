@@ -3,7 +3,7 @@
     python experiments/scale_ablation.py RUN
 
 Needs a run with `linearized` or `lqf`, and no network pass. The figures go to RUN/ablations.
-Expect `linearized` to be best near a scale of one, and `lqf` far above it.
+Expect `linearized` to be best near a scale of one, which it has already fitted.
 """
 
 import argparse
