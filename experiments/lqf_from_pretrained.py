@@ -19,6 +19,7 @@ from wpjax.networks.finetuning import with_new_head
 from wpjax.networks.recipes import PRESETS
 from wpjax.scenes.splits import assign_splits
 from wpjax.scenes.store import SceneSet
+from wpjax.scratch import Scratch
 
 RECIPES = {"kfac": PRESETS["lqf-pretrained"].lqf, "adamw": wpjax.Recipe("adamw", 5e-4, 1e-5, 1)}
 
@@ -39,7 +40,7 @@ def main(arguments: list[str] | None = None) -> dict[str, float]:
     )
     accuracies = {}
     with tempfile.TemporaryFile() as file:
-        decoded = SceneSet.decode(scenes, model.preprocessing, file)
+        decoded = SceneSet.decode(scenes, model.preprocessing, Scratch(file))
         decoded = decoded.with_scenes(assign_splits(decoded.scenes))
         train, validation = (
             decoded.where(lambda x, split=split: x.split == split) for split in ("train", "val")

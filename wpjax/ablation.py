@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-import jax
 import numpy as np
 
 from wpjax.errors import InputError
@@ -14,7 +13,7 @@ from wpjax.metrics.gaussian import Gaussian, simulated_measures
 from wpjax.metrics.measures import Measures
 from wpjax.report import figures
 from wpjax.runs import Run
-from wpjax.trees import Tree
+from wpjax.trees import Tree, concatenate
 
 Grouping = Literal["global", "stage", "layer"]
 _GROUP_OF: dict[str, Callable[[str], str]] = {
@@ -72,14 +71,14 @@ def _ablate(run: Run, method: str, by: str, num_scales: int | None) -> Tree:
         batches = [_grouped(batch, by) for batch in run.gaussian_batches(method, part)]
         rows = run.rows(part)
         return (
-            jax.tree.map(lambda *x: np.concatenate(x), *batches),
+            concatenate(batches),
             run.measures(rows, run.classifier_of(method)),
             np.array([run.scenes[row].frames for row in rows]),
         )
 
     gaussian, measured, frame_counts = load("validation")
     assert gaussian.shares is not None
-    names = scales.comparable_measures(gaussian, len(run.config["class_names"]))
+    names = scales.comparable_measures(gaussian, len(run.class_names))
     overall = scales.sweep_global_scale(gaussian, measured, frame_counts, names, num_scales or 64)
     sweeps, chosen = {"global": overall}, dict.fromkeys(gaussian.shares, overall.best)
     if by != "global":

@@ -9,12 +9,15 @@ import safetensors.numpy
 from wpjax.conformal.outputs import are_probabilities
 from wpjax.errors import InputError
 from wpjax.metrics.measures import check_finite
+from wpjax.sheets import SHEET_SUFFIXES, read_numbers
 
 
 def read_array(path: Path) -> np.ndarray:
-    """The one numeric array in a `.npy`, `.npz` or safetensors file. A `.npy` stays on disk."""
+    """The one array in a `.npy`, `.npz`, safetensors or CSV file. A `.npy` stays on disk."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Check the path.")
+    if path.suffix.lower() in SHEET_SUFFIXES:
+        return read_numbers(path)
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
         loaded = safetensors.numpy.load_file(path) if is_safetensors else np.load(path, "r")

@@ -1,58 +1,28 @@
 """The `wpjax` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
-import json
+import itertools
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import wpjax
+from wpjax import options
 from wpjax.errors import InputError
 
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of tables.")
+_MAX_PIXELS = 2**28  # Pillow's own limit is below the 200 million of some phones.
 
 
-def _size(text: str) -> tuple[int, int]:
-    """N, or HxW."""
-    height, _, width = text.lower().partition("x")
-    return int(height), int(width or height)
+def _prepare_to_classify() -> None:
+    """Set what is global to a process, and so the command's to set and not the library's."""
+    from PIL import Image
 
-
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(map(float, text.split(",")))
-
-
-def _lines(path: str) -> list[str]:
-    return [line.strip() for line in Path(path).read_text("utf-8-sig").splitlines() if line.strip()]
-
-
-def _json_object(path: str) -> dict[str, Any]:
-    return dict(json.loads(Path(path).read_bytes()))
-
-
-def _model_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = [
-        click.option(
-            "--model", help="A hub name or a safetensors file. [default: timm/resnet50.tv_in1k]"
-        ),
-        click.option("--image-size", type=_size, metavar="N|HxW", help="The network's input size."),
-        click.option("--mean", type=_numbers, metavar="R,G,B", help="Of the pixels, from 0 to 1."),
-        click.option("--std", type=_numbers, metavar="R,G,B", help="Of the pixels, from 0 to 1."),
-        click.option("--crop-fraction", type=float, help="What the centre crop keeps of a side."),
-        click.option("--interpolation", help="bilinear, bicubic, lanczos or nearest."),
-        click.option("--class-names", type=_lines, metavar="FILE", help="A line for each output."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
-def _load_model(model: str | None, **options: Any) -> Any:
-    from wpjax.networks.checkpoint import DEFAULT_MODEL
-
-    return wpjax.load_model(model or DEFAULT_MODEL, **options)
+    Image.MAX_IMAGE_PIXELS = _MAX_PIXELS // 2  # Pillow warns above this, and refuses twice as many.
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    wpjax.cache_compilation()
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -63,7 +33,7 @@ def cli() -> None:
 
 @cli.command()
 @click.option("--out", default="demo-run", metavar="RUN", help="The run folder.")
-@_JSON
+@options.JSON
 def demo(out: str, as_json: bool) -> None:
     """Run a small study on rendered scenes. Nothing is downloaded."""
     from wpjax import demo, terminal
@@ -76,12 +46,12 @@ def demo(out: str, as_json: bool) -> None:
 @cli.command()
 @click.argument("scenes")
 @click.option("--out", required=True, metavar="RUN", help="The run folder. Never overwritten.")
-@_model_options
+@options.MODEL
 @click.option("--finetune", is_flag=True, help="First train the model on the scenes' classes.")
 @click.option(
     "--methods",
     metavar="A,B|all",
-    help="Names or module:Class. [default: those that do not retrain]",
+    help="Names or module:Class. [default: those that suit, and do not retrain]",
 )
 @click.option("--members", type=int, help="Of each ensemble. [default: 20, or 5 on a CPU]")
 @click.option(
@@ -92,87 +62,119 @@ def demo(out: str, as_json: bool) -> None:
     "--recipe", default="default", help="Or lqf-pretrained, paper-objectron, paper-imagenet-vid."
 )
 @click.option(
-    "--class-map", type=_json_object, metavar="FILE", help='JSON: {"class folder": output}.'
+    "--class-map", type=options.json_object, metavar="FILE", help='JSON: {"label": output(s)}.'
+)
+@click.option("--splits", metavar="FILE", help="CSV: the scenes to use, each with its split.")
+@options.DEPTH_MODEL
+@click.option(
+    "--even-views", type=int, metavar="N", help="Take each paragon from a radiance field."
 )
 @click.option("--seed", default=0, help="Of training and sampling.")
-@_JSON
+@click.option(
+    "--fail-above",
+    multiple=True,
+    metavar="MEASURE=VALUE",
+    help="Exit with 1 if flicker_share, or a measure's mean, is above this.",
+)
+@options.JSON
 def evaluate(
     scenes: str,
     out: str,
-    finetune: bool,
-    methods: str | None,
-    members: int | None,
     frames: int | None,
     window: float | None,
-    recipe: str,
-    class_map: dict[str, Any] | None,
-    seed: int,
+    splits: str | None,
+    fail_above: Sequence[str],
     as_json: bool,
-    **model_options: Any,
-) -> None:
+    **given: Any,
+) -> int:
     """Measure how a classifier flickers on SCENES, and score one-image predictors.
 
     SCENES is a folder laid out as [train|val|test/][class/]scene, a scene being a folder of frames
-    or a video.
+    or a video; or a CSV manifest; or gtsrb:DIR, imagenet-vid:DIR, objectron:DIR, tfds:NAME or
+    rendered:.
     """
-    from wpjax import terminal
+    from wpjax import hosts, terminal
     from wpjax.methods import resolve_methods
+    from wpjax.report.gates import Gate, failures
 
-    wpjax.cache_compilation()
-    found, chosen = wpjax.read_folder(scenes, frames, window), resolve_methods(methods)
-    wpjax.evaluate(
-        found,
-        out,
-        model=_load_model(**model_options),
-        finetune=finetune,
-        methods=chosen,
-        members=members,
-        recipe=recipe,
-        class_map=class_map,
-        seed=seed,
-    )
-    terminal.show_run(out, as_json)
+    gates = list(map(Gate.parse, fail_above))
+    _prepare_to_classify()
+    names = ("finetune", "methods", "members", "recipe", "class_map", "even_views", "seed")
+    settings = {name: given.pop(name) for name in names}
+    with hosts.joined():
+        resolve_methods(settings["methods"])  # A misspelt name shows before any download.
+        found = wpjax.read_scenes(scenes, frames, window, splits)
+        settings["depth_model"] = options.take_depth_model(given)
+        results = wpjax.evaluate(found, out, model=options.load_model(**given), **settings)
+    failed = failures(gates, results)
+    if hosts.is_first():
+        terminal.show_run(out, as_json)
+        for sentence in failed:
+            click.echo(f"wpjax: {sentence}", err=True)
+    return int(bool(failed))
 
 
 @cli.command()
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 @click.option("--run", help="A run folder, whose classifier and fitted method are used.")
-@_model_options
+@options.MODEL
 @click.option("--method", help="[default: the run's best in validation]")
 @click.option(
     "--same-scene", is_flag=True, help="The images are frames of one scene: use them all."
 )
 @click.option("--alpha", default=0.1, help="The share of scenes for which the sets may fail.")
-@_JSON
+@click.option("--depth", multiple=True, metavar="FILE", help="A depth map. Repeat for each image.")
+@options.DEPTH_MODEL
+@options.JSON
 def predict(
     images: Sequence[str],
     run: str | None,
     method: str | None,
     same_scene: bool,
     alpha: float,
+    depth: Sequence[str],
     as_json: bool,
-    **model_options: Any,
+    **given: Any,
 ) -> None:
     """Say which classes other views of each IMAGE's scene would get."""
+    if missing := [path for path in images if not Path(path).is_file()]:
+        raise InputError(f"The image {missing[0]} is not a file. Check the path.")
+    if depth and len(depth) != len(images):
+        raise InputError("Give --depth once for each image, in their order.")
     from wpjax import terminal
     from wpjax.prediction import unfitted_predictor
 
-    wpjax.cache_compilation()
-    if missing := [path for path in images if not Path(path).is_file()]:
-        raise InputError(f"The image {missing[0]} is not a file. Check the path.")
+    _prepare_to_classify()
+    depth_model = options.take_depth_model(given)
     if run is None:
-        predictor = unfitted_predictor(_load_model(**model_options), method)
+        predictor = unfitted_predictor(options.load_model(**given), method, depth_model)
     else:
-        model = model_options.pop("model")
-        if given := [name for name, value in model_options.items() if value is not None]:
-            raise InputError(
-                f"A run fixes its own settings. Leave out --{given[0].replace('_', '-')}."
-            )
+        model = given.pop("model")
+        if fixed := [name.replace("_", "-") for name, value in given.items() if value is not None]:
+            raise InputError(f"A run fixes its own settings. Leave out --{fixed[0]}.")
         method = method or ("fused" if same_scene and len(images) > 1 else None)
-        predictor = wpjax.load_predictor(run, model=model, method=method, alpha=alpha)
-    scenes = [images] if same_scene else [[image] for image in images]
-    found = [{"image": ", ".join(frames), **predictor.scene(frames)} for frames in scenes]
+        predictor = wpjax.load_predictor(
+            run, model=model, method=method, alpha=alpha, depth_model=depth_model
+        )
+    files = list(itertools.zip_longest(images, depth))
+    found = [
+        {
+            "image": ", ".join(x for x, _ in scene),
+            **predictor.scene(wpjax.read_frame(*x) for x in scene),
+        }
+        for scene in ([files] if same_scene else [[pair] for pair in files])
+    ]
     terminal.show_predictions(found, as_json)
+
+
+@cli.command()
+@click.argument("runs", nargs=2, metavar="RUN RUN")
+@options.JSON
+def compare(runs: tuple[str, str], as_json: bool) -> None:
+    """Say which of two runs' classifiers flickers less on the same scenes."""
+    from wpjax import terminal
+
+    terminal.show_comparison(wpjax.compare(*runs), as_json)
 
 
 @cli.command()
@@ -180,7 +182,7 @@ def predict(
 @click.option("--method", help="[default: each linearised method of the run]")
 @click.option("--by", type=click.Choice(["global", "stage", "layer"]), default="global")
 @click.option("--scales", type=int, help="Points on a curve. [default: 64, or 9 for a group]")
-@_JSON
+@options.JSON
 def ablate(run: str, method: str | None, by: Any, scales: int | None, as_json: bool) -> None:
     """Sweep the scale of the weight covariance in RUN, with no network pass."""
     from wpjax import terminal
@@ -192,7 +194,7 @@ def ablate(run: str, method: str | None, by: Any, scales: int | None, as_json: b
 @cli.command()
 @click.argument("paragon")
 @click.argument("posteriors", nargs=-1, metavar="[POSTERIOR]...")
-@_JSON
+@options.JSON
 def score(paragon: str, posteriors: Sequence[str], as_json: bool) -> None:
     """Measure saved logits of shape (scenes, frames, classes), and score posteriors."""
     from wpjax import terminal
@@ -211,7 +213,7 @@ def _temperature(text: str) -> float | str:
 @click.option("--alpha", default=0.1, help="The share of sets that may miss the label.")
 @click.option(
     "--weights",
-    type=_numbers,
+    type=options.numbers,
     default="12,9,8,6",
     metavar="WS,WU,WE,CU",
     help="Taken off the mark.",
@@ -224,10 +226,8 @@ def _temperature(text: str) -> float | str:
 @click.option("--held-out", type=int, help="Rows not counted. [default: a third, at most 10,000]")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of the shuffle and the sets.")
 @click.option("--out", type=Path, metavar="FOLDER", help="A new folder for a page, CSV and JSON.")
-@_JSON
-def rank(
-    logits: Sequence[str], labels: str, out: Path | None, as_json: bool, **options: Any
-) -> None:
+@options.JSON
+def rank(logits: Sequence[str], labels: str, out: Path | None, as_json: bool, **given: Any) -> None:
     """Rank networks by their RAPS prediction sets.
 
     Each file holds one network's logits or probabilities, of shape (rows, classes) or (snapshots,
@@ -239,7 +239,7 @@ def rank(
     if out and out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists and is never overwritten. Choose another --out.")
     entries = rank_files(
-        logits, labels, **{x: value for x, value in options.items() if value is not None}
+        logits, labels, **{x: value for x, value in given.items() if value is not None}
     )
     if out:
         from wpjax.report.ranking import write_ranking

@@ -3,29 +3,34 @@
 import dataclasses
 import json
 import pkgutil
+import re
 from typing import Any
 
 import numpy as np
 
 from wpjax.errors import InputError
 from wpjax.methods.interface import Method
-from wpjax.networks.model import Model
+from wpjax.networks.classifier import Classifier, probe_images
+from wpjax.networks.loading import DepthFn
 from wpjax.trees import Tree
 
 _PLAIN = bool | int | float | str | None
+_PROBE_VALUES = 1000
 
 
-def probe(model: Model) -> list[list[float]]:
-    """The logits of two fixed images, by which a run knows its model."""
-    rows, columns, channels = np.indices((*model.preprocessing.size, 3))
-    waves = [
-        np.sin(rows / period + channels) * np.cos(columns / (period + 2) - channels)
-        for period in (3, 11)
-    ]
-    logits = model.classify((127.5 + 127 * np.stack(waves)).astype(np.uint8))
+def probe(model: Classifier) -> list[list[float]]:
+    """Some logits of two fixed images, by which a run knows its model."""
+    logits = model.classify(probe_images(model.preprocessing.size))
     if not np.isfinite(logits).all():
         raise InputError(f"The logits of {model.name} are not finite. Check its weights.")
-    return logits.astype(float).round(6).tolist()
+    return logits[:, :_PROBE_VALUES].astype(float).round(6).tolist()
+
+
+def probes(model: Classifier, depth_fn: DepthFn | None) -> Tree:
+    if depth_fn is None:
+        return {"model": probe(model)}
+    depths = np.nan_to_num(depth_fn(probe_images(model.preprocessing.size)), posinf=0).ravel()
+    return {"model": probe(model), "depth model": depths[:: -(-len(depths) // 64)].tolist()}
 
 
 def same_probe(first: Any, second: Any) -> bool:
@@ -36,15 +41,20 @@ def same_probe(first: Any, second: Any) -> bool:
     )
 
 
+def _describe(value: Any) -> Any:
+    if all(isinstance(x, _PLAIN) for x in (value if isinstance(value, tuple) else [value])):
+        return value
+    return {
+        "repr": re.sub(" at 0x[0-9a-f]+", "", repr(value))
+    }  # An address differs in each process.
+
+
 def describe_method(method: Method) -> Tree:
     """A method's class and settings as JSON. A setting that is no plain value is kept as text."""
-    settings = {
-        name: value if isinstance(value, _PLAIN) else {"repr": repr(value)}
-        for name, value in vars(method).items()
-    }
+    settings = {name: _describe(value) for name, value in vars(method).items()}
     kind = type(method)
     description = {"class": f"{kind.__module__}:{kind.__qualname__}", "settings": settings}
-    return json.loads(json.dumps(description | {"uses": method.uses}))
+    return json.loads(json.dumps(description | {"uses": method.uses, "needs": method.needs}))
 
 
 def restore_method(name: str, description: Tree) -> Method:
@@ -55,7 +65,7 @@ def restore_method(name: str, description: Tree) -> Method:
     ):
         kind = pkgutil.resolve_name(description["class"])
         if dataclasses.is_dataclass(kind) and isinstance(kind, type) and issubclass(kind, Method):
-            return kind(**settings)
+            return kind(**{k: tuple(x) if isinstance(x, list) else x for k, x in settings.items()})
     raise InputError(
         f"The method {name} is your own ({description['class']}), which a run folder does not "
         "hold. Name it with --method module:Class, or pass the instance to `load_predictor`."

@@ -1,19 +1,20 @@
 """One method's stage of a study: fit it, predict every part, and keep what the report needs."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-import jax
 import numpy as np
 
+from wpjax import hosts
 from wpjax.imaging.preprocessing import thumbnails
 from wpjax.methods.interface import SCENES_PER_BATCH, Context, Method
 from wpjax.metrics.posterior import Posterior, posterior_measures, posterior_probabilities
-from wpjax.networks.model import Model
-from wpjax.progress import track
+from wpjax.networks.classifier import Classifier
+from wpjax.networks.loading import DepthFn
 from wpjax.runs import Run
-from wpjax.scenes.store import SceneSet, Views
-from wpjax.trees import Tree
+from wpjax.scenes.store import SceneSet
+from wpjax.scenes.views import Views, with_estimated_depth
+from wpjax.trees import Tree, concatenate
 
 _SHEET_SCENES, _SHEET_SAMPLES = 4, 10
 
@@ -21,9 +22,17 @@ _SHEET_SCENES, _SHEET_SAMPLES = 4, 10
 class MethodStage:
     """Reads and writes `methods/<name>` in a run folder."""
 
-    def __init__(self, run: Run, name: str, method: Method, parts: Mapping[str, SceneSet]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        name: str,
+        method: Method,
+        parts: Mapping[str, SceneSet],
+        depth_fn: DepthFn | None,
+    ) -> None:
         self.run, self.name, self.method, self.folder = run, name, method, f"methods/{name}"
         self.parts = {part: scenes for part, scenes in parts.items() if scenes}
+        self._depth_fn = depth_fn if "depth" in method.needs else None
         self._samples = {used: self._read_samples(used) for used in method.uses}
 
     @property
@@ -37,26 +46,29 @@ class MethodStage:
             for method, by_scene in self._samples.items()
             if all(scene.name in by_scene for scene in scenes)
         }
-        return dataclasses.replace(scenes.anchors(), known_samples=known)
+        views = dataclasses.replace(scenes.anchors(), known_samples=known)
+        return with_estimated_depth(views, self._depth_fn) if self._depth_fn else views
 
     def fit(self, context: Context) -> None:
         state, validation = self.method.fit(context)
         if validation is not None:
-            kept = self._keep("validation", 0, context.validation, validation)
-            self.run.write(f"{self.folder}/validation", kept)
-        self.run.write(f"{self.folder}/state", state)
+            summary = hosts.of_first(self._summary(context.validation, validation))
+            self._write("validation", [summary])
+        self.run.write(f"{self.folder}/state", hosts.of_first(state))
 
-    def predict(self, state: Tree, classifier: Model, seed: int) -> None:
+    def predict(self, state: Tree, classifier: Classifier, seed: int) -> None:
+        def predict_batch(batch: SceneSet) -> Tree:
+            return self._summary(
+                batch, self.method.predict(state, classifier, self.anchors(batch), seed)
+            )
+
         for part, scenes in self.parts.items():
-            if self.run.has(f"{self.folder}/{part}"):
-                continue
-            batches, kept = scenes.batches(SCENES_PER_BATCH), []
-            description = f"Predicting {part} ({self.name})"
-            for index, batch in enumerate(track(batches, description, len(batches))):
-                posterior = self.method.predict(state, classifier, self.anchors(batch), seed)
-                kept.append(self._keep(part, index, batch, posterior))
-            joined = jax.tree.map(lambda *arrays: np.concatenate(arrays), *kept)
-            self.run.write(f"{self.folder}/{part}", joined)
+            if not self.run.has(f"{self.folder}/{part}"):
+                batches, description = (
+                    scenes.batches(SCENES_PER_BATCH),
+                    f"Predicting {part} ({self.name})",
+                )
+                self._write(part, hosts.divide(predict_batch, batches, description))
 
     def _read_samples(self, method: str) -> dict[str, np.ndarray]:
         by_scene = {}
@@ -65,23 +77,32 @@ class MethodStage:
                 by_scene |= dict(zip((x.name for x in scenes), stored["samples"], strict=True))
         return by_scene
 
-    def _keep(self, part: str, index: int, scenes: SceneSet, posterior: Posterior) -> Tree:
-        """What is kept of a batch's posterior. The bulky parts go to files of their own."""
+    def _summary(self, scenes: SceneSet, posterior: Posterior) -> Tree:
+        """What is kept of a batch's posterior."""
         kept: Tree = {
             "measures": posterior_measures(posterior, scenes.frame_counts)._asdict(),
             "samples": posterior.logit_samples,
-            "probabilities": posterior_probabilities(
-                posterior, len(self.run.config["class_names"])
-            ),
+            "probabilities": posterior_probabilities(posterior, len(self.run.class_names)),
         }
         if intervals := posterior.intervals:
             kept |= {side: bounds._asdict() for side, bounds in intervals._asdict().items()}
         if gaussian := posterior.gaussian:
             kept["classes_covered"] = np.full(len(scenes), gaussian.classes.shape[1])
-            if gaussian.shares and part != "calibration":
-                self.run.write(f"{self.folder}/{part}-shares-{index:06d}", gaussian._asdict())
-        if posterior.images is not None and (part, index) == ("test", 0):
-            sheet = np.concatenate([scenes.anchors().pixels[:, None], posterior.images], axis=1)
-            rows = [thumbnails(row[: 1 + _SHEET_SAMPLES]) for row in sheet[:_SHEET_SCENES]]
-            self.run.write(f"{self.folder}/sheet", {"pixels": np.stack(rows)})
+            kept["gaussian"] = gaussian._asdict() if gaussian.shares else None
+        if posterior.images is not None:
+            anchors = scenes.batches(_SHEET_SCENES)[0].anchors().pixels
+            rows = zip(anchors, posterior.images[:, :_SHEET_SAMPLES], strict=False)
+            kept["sheet"] = np.stack([thumbnails(np.stack([anchor, *row])) for anchor, row in rows])
         return kept
+
+    def _write(self, part: str, summaries: Iterable[Tree]) -> None:
+        """The bulky parts go to files of their own, as they come."""
+        kept = []
+        for index, summary in enumerate(summaries):
+            gaussian, sheet = summary.pop("gaussian", None), summary.pop("sheet", None)
+            if gaussian and part != "calibration":
+                self.run.write(f"{self.folder}/{part}-shares-{index:06d}", gaussian)
+            if sheet is not None and (part, index) == ("test", 0):
+                self.run.write(f"{self.folder}/sheet", {"pixels": sheet})
+            kept.append(summary)
+        self.run.write(f"{self.folder}/{part}", concatenate(kept))

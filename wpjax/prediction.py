@@ -8,24 +8,27 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from wpjax import identity
+from wpjax import identity, needs
 from wpjax.anchors import anchor_index
-from wpjax.conformal.scene_sets import ALPHA, SceneSets
+from wpjax.conformal.scene_sets import SceneSets
+from wpjax.conformal.threshold import ALPHA
 from wpjax.errors import InputError
 from wpjax.methods import find_method
 from wpjax.methods.interface import Method
 from wpjax.metrics.measures import MEASURES, Measures, check_finite
 from wpjax.metrics.posterior import posterior_measures, posterior_probabilities
 from wpjax.metrics.scores import defined
-from wpjax.networks.checkpoint import load_model
-from wpjax.networks.model import Model
+from wpjax.networks.classifier import Classifier
+from wpjax.networks.loading import DepthFn, ModelSource
 from wpjax.runs import Run
 from wpjax.scenes.images import as_image
-from wpjax.scenes.store import Views
+from wpjax.scenes.scene import Frame
 from wpjax.scenes.video import DEFAULT_FRAMES
+from wpjax.scenes.views import Views, with_estimated_depth
+from wpjax.stored_classifier import load_classifier
 from wpjax.trees import Tree
 
-ImageLike = str | Path | Image.Image | np.ndarray
+ImageLike = str | Path | Image.Image | np.ndarray | Frame
 UNFITTED_METHOD = "nuisance"
 _LEAST_PROBABILITY = 0.005
 
@@ -40,7 +43,7 @@ class Predictor:
         sets: Thresholds for sets that hold for the whole scene.
     """
 
-    model: Model
+    model: Classifier
     name: str
     method: Method
     state: Tree = dataclasses.field(repr=False)
@@ -48,20 +51,28 @@ class Predictor:
     num_frames: int = DEFAULT_FRAMES
     fitted: bool = True
     sets: SceneSets | None = None
+    depth_fn: DepthFn | None = None
 
     def __call__(self, images: ImageLike | Iterable[ImageLike]) -> list[Tree]:
-        """A prediction for each image: a path, a Pillow image, or a uint8 RGB array.
+        """A prediction for each image: a path, a Pillow image, a uint8 RGB array or a `Frame`.
 
         Images go through one at a time, each with its samples as the batch, so that only the first
         call compiles. docs/predict.md lists a prediction's fields.
         """
-        is_one = isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 0) == 3
+        is_one = (
+            isinstance(images, str | Path | Image.Image | Frame) or getattr(images, "ndim", 0) == 3
+        )
         items: Any = [images] if is_one else images
         return [self.scene([image]) for image in items]
 
     def scene(self, frames: Iterable[ImageLike]) -> Tree:
         """One prediction from several frames of one scene. The middle one is the anchor."""
-        views = [Views.of([as_image(frame)], self.model.preprocessing) for frame in frames]
+        views = [
+            Views.of(
+                [frame if isinstance(frame, Frame) else as_image(frame)], self.model.preprocessing
+            )
+            for frame in frames
+        ]
         if not views:
             raise InputError("A scene needs at least one frame.")
         anchor = views.pop(anchor_index(len(views)))
@@ -72,7 +83,18 @@ class Predictor:
                 )
             others = np.stack([self.model.classify(view.pixels) for view in views], axis=1)
             anchor = dataclasses.replace(anchor, other_logits=others)
-        return self._predict(anchor) | {"frames_seen": 1 + len(views)}
+        return self._predict(self._with_depth(anchor)) | {"frames_seen": 1 + len(views)}
+
+    def _with_depth(self, view: Views) -> Views:
+        if "depth" not in self.method.needs:
+            return view
+        view = with_estimated_depth(view, self.depth_fn) if self.depth_fn else view
+        if not (view.geometry[0] and view.geometry[0].has_depth):
+            raise InputError(
+                f"The method {self.name} needs depth, and the image has none. Give its map with "
+                "--depth or in a `wpjax.Frame`, or a monocular model with --depth-model."
+            )
+        return view
 
     def _predict(self, view: Views) -> Tree:
         names = self.model.class_names
@@ -119,38 +141,37 @@ def _likely(probabilities: np.ndarray, names: tuple[str, ...]) -> list[Tree]:
     ]
 
 
-def unfitted_predictor(model: Model, method: str | None = None) -> Predictor:
+def unfitted_predictor(
+    model: Classifier, method: str | None = None, depth_fn: DepthFn | None = None
+) -> Predictor:
     """A predictor that has seen no scenes."""
     name, found = find_method(method or UNFITTED_METHOD)
     if not found.works_unfitted:
         raise InputError(f"The method {name} must be fitted. Give --run, from `wpjax evaluate`.")
-    return Predictor(model, name, found, {}, fitted=False)
+    if message := needs.unmet(f"The method {name}", found.needs, needs.model_lacks(model)):
+        raise InputError(message)
+    return Predictor(model, name, found, {}, fitted=False, depth_fn=depth_fn)
 
 
 def load_predictor(
     run: str | Path,
     *,
-    model: str | Path | Model | None = None,
+    model: ModelSource | Classifier | None = None,
     method: str | Method | None = None,
     alpha: float = ALPHA,
+    depth_model: DepthFn | None = None,
 ) -> Predictor:
     """The predictor that a run fitted, from its folder alone.
 
     Args:
-        model: If given, it must be the run's classifier.
+        model: The run's classifier. Only a function must be given, as a run cannot hold one.
         method: The name of one of the run's methods, by default the best in validation. Give a
             method of your own as `module:Class` or as an instance.
         alpha: The share of scenes for which the sets may fail.
+        depth_model: For a method that needs depth, if the images bring none.
     """
     folder = Run.open(run)
-    classifier = load_model(folder.model_path)
-    if model is not None:
-        given = model if isinstance(model, Model) else load_model(model)
-        given = given.replace(known_preprocessing=classifier.preprocessing)
-        if not identity.same_probe(identity.probe(given), identity.probe(classifier)):
-            raise InputError(
-                f"{given.name} is not the classifier of {folder.path}. Leave out the model."
-            )
+    classifier = load_classifier(folder, model)
     if method is None and (method := folder.results["best_method"]) is None:
         return unfitted_predictor(classifier)
     name, instance = _stored_method(folder, method)
@@ -163,6 +184,7 @@ def load_predictor(
         folder.config["settings"]["seed"],
         frames,
         sets=folder.scene_sets(name, alpha),
+        depth_fn=depth_model,
     )
 
 

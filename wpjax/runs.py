@@ -2,15 +2,16 @@
 
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from safetensors import SafetensorError
 
-from wpjax.conformal.scene_sets import ALPHA, SceneSets, calibrate_scene_sets
-from wpjax.conformal.threshold import scores_needed
+from wpjax.conformal.scene_sets import SceneSets, calibrate_scene_sets
+from wpjax.conformal.threshold import ALPHA, scores_needed
 from wpjax.errors import InputError
 from wpjax.files import to_json, write_text, writing
 from wpjax.metrics.measures import Measures, ragged_measures
@@ -18,6 +19,7 @@ from wpjax.trees import Tree, load_tree, save_tree
 
 FORMAT_VERSION = 1
 BASE = "base"  # The classifier that a run is about, as opposed to a method's own.
+FIELDS = "radiance-fields"
 PARTS = ("validation", "calibration", "test")
 
 
@@ -27,6 +29,8 @@ class SceneRecord(NamedTuple):
     Attributes:
         part: Which of `PARTS` it serves in, if any. Training and one-frame scenes serve in none.
         measured: Whether it counts towards the share of scenes that flicker.
+        fingerprint: Of its first frame as it was taken, by which two runs know the same scene.
+        frame_labels: See `Scene`. They are kept for test scenes.
     """
 
     name: str
@@ -35,6 +39,8 @@ class SceneRecord(NamedTuple):
     frames: int
     part: str | None
     measured: bool
+    fingerprint: int
+    frame_labels: Sequence[Sequence[str]] | None
 
     @property
     def is_classified(self) -> bool:
@@ -56,9 +62,13 @@ class Run:
             raise InputError(f"The run {run.path} is unfinished. Repeat its command to finish it.")
         return run
 
+    @property
+    def is_started(self) -> bool:
+        return (self.path / "config.json").is_file()
+
     @functools.cached_property
     def config(self) -> Tree:
-        config = self.read_json("config.json") if (self.path / "config.json").is_file() else None
+        config = self.read_json("config.json") if self.is_started else None
         if not isinstance(config, dict) or "format_version" not in config:
             raise InputError(f"{self.path} is not a run folder. `wpjax evaluate --out` makes one.")
         if config["format_version"] > FORMAT_VERSION:
@@ -68,6 +78,10 @@ class Run:
     @functools.cached_property
     def scenes(self) -> list[SceneRecord]:
         return [SceneRecord(**record) for record in self.read_json("scenes.json")]
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.config["settings"]["class_names"]
 
     @property
     def results(self) -> Tree:
@@ -90,7 +104,10 @@ class Run:
         return (self.path / f"{name}.safetensors").is_file()
 
     def read(self, name: str) -> Tree:
-        return load_tree(self.path / f"{name}.safetensors")
+        try:
+            return load_tree(self.path / f"{name}.safetensors")
+        except SafetensorError as error:
+            raise InputError(f"{self.path / name}.safetensors is damaged. Restore it.") from error
 
     def write(self, name: str, tree: Tree) -> None:
         with writing(self.path / f"{name}.safetensors") as partial:
@@ -111,14 +128,12 @@ class Run:
     def logits_path(self, classifier: str) -> Path:
         return self.path / "logits" / f"{classifier}.npy"
 
-    def write_logits(
-        self, classifier: str, batches: Iterable[np.ndarray], num_classes: int
-    ) -> None:
+    def write_logits(self, classifier: str, batches: Iterable[np.ndarray]) -> None:
         """Stream to disk the logits of every frame of the scenes that are measured or scored."""
         header = {
             "descr": "<f4",
             "fortran_order": False,
-            "shape": (int(self._ends[-1]), num_classes),
+            "shape": (int(self._ends[-1]), len(self.class_names)),
         }
         with writing(self.logits_path(classifier)) as partial, partial.open("wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
@@ -159,6 +174,18 @@ class Run:
         """These scenes' true classes, if they are known as outputs of the classifier."""
         outputs = self.config["settings"]["labels"]
         return outputs and np.array([outputs[self.scenes[row].label] for row in rows])
+
+    def right(self, rows: Sequence[int], classifier: str = BASE) -> list[np.ndarray] | None:
+        """Which frames of each of these scenes are classified rightly, if that is known."""
+        if not len(rows) or not (outputs := self.config["settings"]["labels"]):
+            return None
+        found = []
+        for row, logits in zip(rows, self.logits(rows, classifier), strict=True):
+            scene = self.scenes[row]
+            accepted = scene.frame_labels or [[scene.label]] * scene.frames
+            pairs = zip(logits.argmax(axis=1).tolist(), accepted, strict=True)
+            found.append(np.array([output in map(outputs.get, names) for output, names in pairs]))
+        return found
 
     def set_inputs(
         self, method: str, part: str

@@ -1,33 +1,49 @@
 """The stages of a study. Each is skipped if the run folder holds its result."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
+from wpjax import hosts
 from wpjax.errors import InputError
-from wpjax.files import writing
+from wpjax.frame_logits import FrameLogits
 from wpjax.imaging.preprocessing import thumbnails
 from wpjax.method_stage import MethodStage
-from wpjax.methods.interface import ClassifyFn, Context, Method, Paragon
-from wpjax.networks.checkpoint import load_model, save_model
-from wpjax.networks.devices import batch_size_for
+from wpjax.methods.interface import Context, Method, Paragon
+from wpjax.networks.classifier import Classifier
 from wpjax.networks.finetuning import finetune, with_new_head
+from wpjax.networks.loading import DepthFn
 from wpjax.networks.model import Model
 from wpjax.networks.recipes import Preset
-from wpjax.progress import track
 from wpjax.runs import BASE, PARTS, Run
 from wpjax.scenes.scene import evenly_spaced
 from wpjax.scenes.store import SceneSet
+from wpjax.scratch import Scratch
+from wpjax.stored_classifier import keep_classifier, load_classifier
 
 _STRIPS, _STRIP_FRAMES = 8, 30
 
 
 class Stages:
-    """The work that remains to be done in a run folder."""
+    """The work that remains to be done in a run folder.
 
-    def __init__(self, run: Run, scenes: SceneSet, source: Model, preset: Preset) -> None:
+    Args:
+        source_logits: The source's logits, of which some may be known, if it is the classifier.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        scenes: SceneSet,
+        source: Classifier,
+        preset: Preset,
+        scratch: Scratch,
+        source_logits: FrameLogits | None,
+        depth_fn: DepthFn | None,
+    ) -> None:
         self.run, self.scenes, self.source, self.preset = run, scenes, source, preset
+        self.scratch, self.source_logits, self.depth_fn = scratch, source_logits, depth_fn
         self.settings = run.config["settings"]
         self.row_of = {scene.name: row for row, scene in enumerate(scenes)}
         self.train = scenes.where(lambda scene: scene.split == "train")
@@ -38,7 +54,8 @@ class Stages:
         can_score = len(self.parts["validation"]) and len(self.parts["test"])
         missing = [name for name in methods if can_score and name not in self.run.methods()]
         if unmeasured := not self.run.has("thumbnails"):
-            self._classify_frames(BASE, self.classifier.classify)
+            keep_classifier(self.run, self.classifier)
+            self._classify_frames(BASE, self.logits)
             self._keep_thumbnails()
         for name in missing:
             self._run_method(name, methods[name])
@@ -48,50 +65,39 @@ class Stages:
         return self.scenes.with_scenes([self.scenes.scenes[row] for row in rows])
 
     @functools.cached_property
-    def start(self) -> Model:
-        if not self.settings["finetune"]:
+    def start(self) -> Classifier:
+        if not (self.settings["finetune"] and isinstance(self.source, Model)):
             return self.source
-        return with_new_head(self.source, self.run.config["class_names"], self.settings["seed"])
+        return with_new_head(self.source, self.run.class_names, self.settings["seed"])
 
     @functools.cached_property
-    def classifier(self) -> Model:
+    def classifier(self) -> Classifier:
+        if not (self.settings["finetune"] and isinstance(self.start, Model)):
+            return self.source
         if self.run.model_path.is_file():
-            return load_model(self.run.model_path)
-        model, labels = self.start, self.settings["labels"]
-        if self.settings["finetune"]:
-            train, validation = (x.examples(labels) for x in (self.train, self.parts["validation"]))
-            model = finetune(
-                model,
-                train,
-                validation,
-                self.preset.classifier,
-                self.settings["seed"],
-                "Fine-tuning",
-            )
-        with writing(self.run.model_path) as partial:
-            save_model(model, partial)
-        return model
+            return load_classifier(self.run)
+        examples = (
+            x.examples(self.settings["labels"]) for x in (self.train, self.parts["validation"])
+        )
+        train, validation = examples
+        return finetune(
+            self.start,
+            train,
+            validation,
+            self.preset.classifier,
+            self.settings["seed"],
+            "Fine-tuning",
+        )
 
-    def _classify_frames(self, name: str, classify_fn: ClassifyFn) -> None:
-        if self.run.logits_path(name).is_file():
-            return
-        scenes = self._at(self.run.classified_rows)
-        size = 8 * batch_size_for(self.source.preprocessing.size)
-        ends = np.cumsum(scenes.frame_counts)
+    @functools.cached_property
+    def logits(self) -> FrameLogits:
+        size = self.source.preprocessing.size
+        return self.source_logits or FrameLogits(self.classifier.classify, size, self.scratch)
 
-        def checked_logits() -> Iterator[np.ndarray]:
-            batches = track(
-                scenes.frame_batches(size), f"Classifying frames ({name})", -(-ends[-1] // size)
-            )
-            for index, logits in enumerate(map(classify_fn, batches)):
-                if len(bad := np.flatnonzero(~np.isfinite(logits).all(axis=1))):
-                    scene = scenes.scenes[np.searchsorted(ends, index * size + bad[0], "right")]
-                    raise InputError(
-                        f"The logits on {scene.name} are not finite. Check the model's weights."
-                    )
-                yield logits
-
-        self.run.write_logits(name, checked_logits(), len(self.run.config["class_names"]))
+    def _classify_frames(self, name: str, logits: FrameLogits) -> None:
+        if not self.run.logits_path(name).is_file():
+            found = logits.of(self._at(self.run.classified_rows), f"Classifying frames ({name})")
+            hosts.together(lambda: self.run.write_logits(name, found))
 
     def _keep_thumbnails(self) -> None:
         """Frames of the least stable scenes, for the report's film strips."""
@@ -102,7 +108,7 @@ class Stages:
         for rank, row in enumerate(least_stable[:_STRIPS]):
             scene = self.scenes.scenes[row]
             frames = evenly_spaced(scene.num_frames, _STRIP_FRAMES)
-            pixels = self.scenes.views([(scene, frame) for frame in frames]).pixels
+            pixels = self.scenes.pixels([(scene, frame) for frame in frames])
             strips[str(rank)] = {"row": row, "frames": frames, "pixels": thumbnails(pixels)}
         self.run.write("thumbnails", strips)
 
@@ -112,11 +118,13 @@ class Stages:
             return Paragon(scenes, self.run.logits(rows, self.run.classifier_of(method or BASE)))
         if method:
             raise InputError(f"The paragon of {method} covers the validation scenes only.")
-        frames = (np.concatenate(list(one.frame_batches(256))) for one in scenes.batches(1))
-        return Paragon(scenes, list(map(self.classifier.classify, frames)))
+        return Paragon(scenes, list(self.logits.of(scenes, "Classifying training frames")))
 
     def _run_method(self, name: str, method: Method) -> None:
-        stage, seed = MethodStage(self.run, name, method, self.parts), self.settings["seed"]
+        stage, seed = (
+            MethodStage(self.run, name, method, self.parts, self.depth_fn),
+            self.settings["seed"],
+        )
         if not stage.is_fitted:
             context = Context(
                 classifier=self.classifier,
@@ -136,5 +144,7 @@ class Stages:
             stage.fit(context)
         state = self.run.state(name)
         if classify_fn := method.own_classifier(state, self.classifier):
-            self._classify_frames(name, classify_fn)
+            self._classify_frames(
+                name, FrameLogits(classify_fn, self.source.preprocessing.size, self.scratch)
+            )
         stage.predict(state, self.classifier, seed)

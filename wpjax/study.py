@@ -1,41 +1,39 @@
 """The study: classify every frame, fit each method, predict from the anchors, and score."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
 
-import filelock
-
-from wpjax import identity, report
+from wpjax import claims, hosts, identity, needs, report
 from wpjax.errors import InputError
+from wpjax.frame_logits import FrameLogits
 from wpjax.methods import MethodChoice, resolve_methods
-from wpjax.methods.interface import Method
-from wpjax.networks.checkpoint import DEFAULT_MODEL, load_model
+from wpjax.networks.classifier import Classifier
 from wpjax.networks.devices import on_cpu
-from wpjax.networks.model import Model
+from wpjax.networks.loading import DEFAULT_MODEL, DepthFn, ModelSource, load_model
 from wpjax.networks.recipes import Preset, find_preset
-from wpjax.runs import FORMAT_VERSION, Run, SceneRecord
-from wpjax.scenes.folder import read_folder
-from wpjax.scenes.labels import match_labels
-from wpjax.scenes.scene import Scene
+from wpjax.progress import console
+from wpjax.runs import FIELDS, FORMAT_VERSION, Run, SceneRecord
+from wpjax.scenes.even_views import with_even_views
+from wpjax.scenes.labels import match_classes
+from wpjax.scenes.scene import ClassMap, DataSet, Scene
+from wpjax.scenes.sources import read_scenes
 from wpjax.scenes.splits import assign_splits, calibration_names
 from wpjax.scenes.store import SceneSet
+from wpjax.scratch import Scratch
 from wpjax.stages import Stages
 from wpjax.trees import Tree
 
-_LOCK = ".lock"
-
 
 def evaluate(
-    scenes: str | Path | Sequence[Scene],
+    scenes: str | Path | DataSet | Sequence[Scene],
     out: str | Path,
     *,
-    model: str | Path | Model = DEFAULT_MODEL,
+    model: ModelSource | Classifier = DEFAULT_MODEL,
     finetune: bool = False,
     image_size: int | tuple[int, int] | None = None,
     methods: MethodChoice = None,
@@ -43,7 +41,9 @@ def evaluate(
     frames: int | None = None,
     window: float | None = None,
     recipe: str | Preset = "default",
-    class_map: Mapping[str, int | str] | None = None,
+    class_map: ClassMap | None = None,
+    depth_model: DepthFn | None = None,
+    even_views: int | None = None,
     seed: int = 0,
 ) -> Tree:
     """Measure how much a classifier flickers, score each method's predictions, and write a report.
@@ -52,128 +52,138 @@ def evaluate(
     resumes, and a finished one gains any new methods. With others, `out` is refused.
 
     Args:
-        scenes: A folder laid out as `[train|val|test/][class/]scene`, or `Scene`s.
+        scenes: A source for `read_scenes`, what it returned, or `Scene`s.
         out: The run folder.
-        model: A `Model`, or a source for `load_model`.
+        model: A source for `load_model`, or what it returned.
         finetune: Give the model a head for the scenes' classes, and train it on them first.
         methods: See `resolve_methods`. The baselines are always included.
         members: The size of each ensemble: by default 20 on an accelerator, and 5 on a CPU.
         frames, window: See `read_folder`.
         recipe: A `Preset`, or the name of one.
-        class_map: The number or name of the model's output for each class folder.
+        class_map: For each label, the number or name of the model's output. Lists of them make a
+            classifier with one output for each label: the largest logit in its list.
+        depth_model: Gives the anchors their depth. See `load_depth_model`.
+        even_views: Take each paragon from this many rendered views. See `with_even_views`.
 
     Returns:
         What `results.json` holds.
     """
     run, chosen, preset = Run(out), resolve_methods(methods), find_preset(recipe)
+    is_named = methods not in (None, "all")
     if members is None:
         members = 5 if on_cpu() else 20
-    if members < 2 or seed < 0:
-        raise InputError("An ensemble needs at least 2 members, and a seed must not be negative.")
-    _check_destination(run)
-    if isinstance(scenes, str | Path):
-        scenes = read_folder(scenes, frames, window)
-    _check_scenes(scenes, finetune, chosen)
-    model = model if isinstance(model, Model) else load_model(model, image_size=image_size)
-    if image_size is not None:
+    if members < 2 or not 0 <= seed < 2**32:
+        raise InputError("An ensemble needs at least 2 members, and a seed must lie in [0, 2³²).")
+    hosts.together(lambda: claims.check_destination(run))
+    data = _data_set(scenes, frames, window, even_views, run)
+    if not isinstance(model, Classifier):
+        model = load_model(model, image_size=image_size)
+    elif image_size is not None:
         model = model.with_image_size(image_size)
-    labels = _labels(scenes, model, finetune, class_map, chosen)
-    probe = identity.probe(model)
+    assert isinstance(model, Classifier)
+    model, labels = match_classes(data, model, finetune, class_map)
+    lacks = needs.model_lacks(model) | needs.label_lacks(data.scenes, model, bool(labels))
+    chosen = needs.supplied(chosen, lacks, finetune, is_named)
+    if not any("depth" in method.needs for method in chosen.values()):
+        depth_model = None
+    probes = identity.probes(model, depth_model)
 
-    with _scratch_file(run.path) as file:
-        decoded = SceneSet.decode(scenes, model.preprocessing, file)
-        has_splits = len({scene.split for scene in decoded}) > 1
+    with _scratch(run.path) as scratch:
+        logits = FrameLogits(model.classify, model.preprocessing.size, scratch)
+        has_splits = data.has_splits
+
+        def classify_early(some: SceneSet) -> None:
+            logits.prepare(some.where(lambda x: not (has_splits and x.split == "train")))
+
+        can_start = not (finetune or run.is_started or hosts.count() > 1)
+        decoded = hosts.together(
+            lambda: SceneSet.decode(
+                data.scenes, model.preprocessing, scratch, classify_early if can_start else None
+            )
+        )
         decoded = decoded.with_scenes(assign_splits(decoded.scenes))
         # A classifier is steadier on what it was trained on, which may be the user's `train`.
         records = _records(decoded, test_only=finetune or has_splits)
-        if (trainers := _trainers(finetune, chosen)) and sum(
-            x.split == "train" for x in records
-        ) < 2:
-            raise InputError(f"{trainers[0]} needs at least two training scenes. Add some.")
-        contents = json.dumps([records, [scene.digest for scene in decoded]])
-        settings = {
-            "data": hashlib.sha256(contents.encode()).hexdigest(),
-            "preprocessing": dataclasses.asdict(model.preprocessing),
-            "finetune": finetune,
-            "labels": labels,
-            "recipe": dataclasses.asdict(preset),
-            "members": members,
-            "seed": seed,
+        lacks = needs.scene_lacks(decoded, depth_model is not None)
+        chosen = needs.supplied(chosen, lacks, finetune, is_named)
+        config = {
+            "format_version": FORMAT_VERSION,
+            "model": model.name,
+            "missing": data.missing,
+            "settings": {
+                "data": _digest(decoded, records),
+                "preprocessing": dataclasses.asdict(model.preprocessing),
+                "finetune": finetune,
+                "labels": labels,
+                "class_names": list(labels or ()) if finetune else model.class_names,
+                "recipe": dataclasses.asdict(preset),
+                "members": members,
+                "seed": seed,
+            },
+            "methods": {name: identity.describe_method(x) for name, x in chosen.items()},
+            "probes": probes,
         }
-        with _locked(run):
-            _claim(run, model, probe, settings, chosen, records)
-            if Stages(run, decoded, model, preset).complete(chosen) or not report.is_current(run):
-                report.write(run)
-    return run.results
+        with claims.owned(run) as own:
+            claims.claim(own, config, records)
+            stages = Stages(
+                own, decoded, model, preset, scratch, None if finetune else logits, depth_model
+            )
+            is_changed = stages.complete(chosen)
+            hosts.together(lambda: _report(own, is_changed))
+            return json.loads(
+                hosts.gather(json.dumps(own.results if hosts.is_first() else None).encode())[0]
+            )
 
 
-def _scratch_file(near: Path) -> IO[bytes]:
+def _report(run: Run, is_changed: bool) -> None:
+    if hosts.is_first() and (is_changed or not report.is_current(run)):
+        report.write(run)
+
+
+def _data_set(
+    scenes: str | Path | DataSet | Sequence[Scene],
+    frames: int | None,
+    window: float | None,
+    even_views: int | None,
+    run: Run,
+) -> DataSet:
+    if isinstance(scenes, str | Path):
+        scenes = read_scenes(scenes, frames, window)
+    elif frames is not None or window is not None:
+        raise InputError(
+            "These scenes are chosen already. Give `frames` and `window` to their reader."
+        )
+    data = scenes if isinstance(scenes, DataSet) else DataSet(scenes)
+    if not data.scenes or len({scene.name for scene in data.scenes}) < len(data.scenes):
+        raise InputError("Give at least one scene, and each a name of its own.")
+    for sentence in data.missing:
+        console.print(f"Incomplete data: {sentence}")
+    if even_views is None:
+        return data
+    if hosts.count() > 1:
+        raise InputError(
+            "Radiance fields are fitted in one process. Launch one, or leave out --even-views."
+        )
+    rendered = [
+        x
+        if data.has_splits and x.split == "train"
+        else with_even_views(x, even_views, run.path / FIELDS)
+        for x in data.scenes
+    ]
+    return dataclasses.replace(data, scenes=rendered)
+
+
+@contextlib.contextmanager
+def _scratch(near: Path) -> Iterator[Scratch]:
     """On the run's disk, since the system's temporary folder may be memory."""
     folder = next(path for path in (near, *near.absolute().parents) if path.is_dir())
-    return tempfile.TemporaryFile(dir=folder)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        yield Scratch(file)
 
 
-def _locked(run: Run) -> AbstractContextManager[Any]:
-    run.path.mkdir(parents=True, exist_ok=True)
-    try:
-        return filelock.FileLock(run.path / _LOCK).acquire(timeout=0)
-    except filelock.Timeout as error:
-        message = f"Another wpjax is writing {run.path}. Wait, or choose another --out."
-        raise InputError(message) from error
-
-
-def _check_destination(run: Run) -> None:
-    if not run.path.exists() or ((run.path / "config.json").is_file() and run.config):
-        return
-    leftovers = (_LOCK, ".partial-")
-    if run.path.is_file() or not all(x.name.startswith(leftovers) for x in run.path.iterdir()):
-        raise InputError(f"{run.path} exists and is not a run folder. Choose another --out.")
-
-
-def _trainers(finetune: bool, methods: Mapping[str, Method]) -> list[str]:
-    """Whatever is going to train on labels."""
-    retraining = [f"The method {name}" for name, method in methods.items() if method.needs_labels]
-    return ["--finetune", *retraining] if finetune else retraining
-
-
-def _check_scenes(scenes: Sequence[Scene], finetune: bool, methods: Mapping[str, Method]) -> None:
-    if not scenes or len({scene.name for scene in scenes}) < len(scenes):
-        raise InputError("Give at least one scene, and each a name of its own.")
-    labels = {scene.label for scene in scenes}
-    if (trainers := _trainers(finetune, methods)) and (None in labels or len(labels) < 2):
-        unlabelled = next((scene.name for scene in scenes if scene.label is None), None)
-        cause = f"{unlabelled} has no class" if unlabelled else "there is only one"
-        raise InputError(
-            f"{trainers[0]} needs labels of two classes or more, but {cause}. "
-            "Put each scene in a folder named after its class."
-        )
-
-
-def _labels(
-    scenes: Sequence[Scene],
-    model: Model,
-    finetune: bool,
-    class_map: Mapping[str, int | str] | None,
-    methods: Mapping[str, Method],
-) -> dict[str, int] | None:
-    """The classifier's output for each class name, if there is one for all."""
-    names = sorted({scene.label for scene in scenes if scene.label is not None})
-    if finetune:
-        if class_map is not None:
-            raise InputError(
-                "--finetune makes an output for each class, so leave out the class map."
-            )
-        return {name: index for index, name in enumerate(names)}
-    if model.architecture.num_classes < 2:
-        raise InputError(f"{model.name} has one output, so it cannot flicker. Give two or more.")
-    labelled = all(scene.label is not None for scene in scenes)
-    labels = match_labels(names, model.class_names, class_map) if labelled else None
-    if labels is None and (trainers := _trainers(finetune, methods)):
-        raise InputError(
-            f"{trainers[0]} needs labels, but the scenes' classes are not outputs of {model.name}. "
-            "Add --finetune, or give --class-map."
-        )
-    return labels
+def _digest(scenes: SceneSet, records: list[SceneRecord]) -> str:
+    contents = json.dumps([records, [(x.digest, x.geometry_digest) for x in scenes]])
+    return hashlib.sha256(contents.encode()).hexdigest()
 
 
 def _records(scenes: SceneSet, test_only: bool) -> list[SceneRecord]:
@@ -185,47 +195,11 @@ def _records(scenes: SceneSet, test_only: bool) -> list[SceneRecord]:
         part = {"val": "validation", "test": "test"}.get(split) if frames > 1 else None
         part = "calibration" if scene.name in held_back else part
         measured = frames > 1 and (part == "test" or not test_only)
-        records.append(SceneRecord(scene.name, scene.label, split, frames, part, measured))
+        known = scene.fingerprint, scene.frame_labels if part == "test" else None
+        records.append(SceneRecord(scene.name, scene.label, split, frames, part, measured, *known))
     if not any(record.measured for record in records):
         raise InputError(
             f"No {'test scene' if test_only else 'scene'} has two frames or more, so there is "
             "nothing to measure. Add scenes, each a video or a folder of its frames."
         )
     return records
-
-
-def _claim(
-    run: Run,
-    model: Model,
-    probe: list[list[float]],
-    settings: Tree,
-    methods: Mapping[str, Method],
-    records: list[SceneRecord],
-) -> None:
-    """Start the run folder, or make sure that it holds this very study."""
-    settings = json.loads(json.dumps(settings))
-    described = {name: identity.describe_method(method) for name, method in methods.items()}
-    if not (run.path / "config.json").is_file():
-        config = {
-            "format_version": FORMAT_VERSION,
-            "model": model.name,
-            "settings": settings,
-            "methods": described,
-            "class_names": list(settings["labels"]) if settings["finetune"] else model.class_names,
-            "probe": probe,
-        }
-        run.write_json("config.json", config)
-    known = run.config["methods"]
-    changed = [name for name in settings if settings[name] != run.config["settings"][name]]
-    changed += [] if identity.same_probe(probe, run.config["probe"]) else ["model"]
-    changed += [name for name in described if name in known and known[name] != described[name]]
-    if changed:
-        raise InputError(
-            f"{run.path} holds a run that differs in its {' and '.join(changed)}, and is never "
-            "overwritten. Choose another --out."
-        )
-    if not described.keys() <= known.keys():
-        known |= described
-        run.write_json("config.json", run.config)
-    if not (run.path / "scenes.json").is_file():
-        run.write_json("scenes.json", [record._asdict() for record in records])

@@ -8,7 +8,7 @@ from rich.console import Console
 from wpjax.files import to_json
 from wpjax.metrics.measures import MEASURES
 from wpjax.report import tables
-from wpjax.report.verdict import flicker_sentence, verdict
+from wpjax.report.verdict import comparison_verdict, flicker_sentence, verdict
 from wpjax.runs import Run
 from wpjax.trees import Tree
 
@@ -37,6 +37,12 @@ def show_run(path: str | Path, as_json: bool) -> None:
         else None,
         *verdict(results),
         f"Report: {run.path / 'report.html'}",
+    )
+
+
+def show_comparison(comparison: Tree, as_json: bool) -> None:
+    _show(
+        comparison, as_json, *tables.comparison_tables(comparison), *comparison_verdict(comparison)
     )
 
 
@@ -84,18 +90,16 @@ def show_predictions(predictions: list[Tree], as_json: bool) -> None:
     _show(predictions, as_json, *lines, f"Method: {predictions[0]['method']}")
 
 
-def _short(class_name: str) -> str:
-    return class_name.split(",")[0]
-
-
 def _describe(prediction: Tree) -> list[str]:
-    lines = [f"{prediction['image']}: {_short(prediction['class'])}"]
+    lines = [f"{prediction['image']}: {tables.short_name(prediction['class'])}"]
     if views := prediction["other_views"]:
-        shares = (f"{_short(view['class'])} {view['probability']:.0%}" for view in views[:8])
+        shares = (
+            f"{tables.short_name(view['class'])} {view['probability']:.0%}" for view in views[:8]
+        )
         lines.append(f"  {'other views':<15} {', '.join(shares)}")
     for key, title in (("output_set", "all views in"), ("label_set", "true class in")):
         if key in prediction:
-            names = ", ".join(map(_short, prediction[key][:12])) + ", …" * (
+            names = ", ".join(map(tables.short_name, prediction[key][:12])) + ", …" * (
                 len(prediction[key]) > 12
             )
             lines.append(f"  {title:<15} {{{names}}} for {1 - prediction['alpha']:.0%} of scenes")

@@ -1,6 +1,7 @@
 """Nested dictionaries of arrays: their names, and their files."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,18 @@ def unflatten(flat: Tree) -> Tree:
     return tree
 
 
+def concatenate(trees: Iterable[Any]) -> Any:
+    """Trees of one structure, joined along their arrays' first axis."""
+    import jax
+
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
+
+
 def save_tree(path: Path, tree: Tree, description: Any = None) -> None:
     """Write arrays, and a JSON `description` of them, as safetensors."""
     arrays = {name: np.asarray(leaf, order="C") for name, leaf in flatten(tree).items()}
-    safetensors.numpy.save_file(arrays, path, metadata={"wpjax": json.dumps(description)})
+    # `save_file` would make a file that only its owner can read.
+    path.write_bytes(safetensors.numpy.save(arrays, {"wpjax": json.dumps(description)}))
 
 
 def load_tree(path: Path) -> Tree:

@@ -12,11 +12,10 @@ from jaxtyping import Bool, Float, Int
 
 from wpjax.anchors import anchor_index
 from wpjax.conformal.outputs import as_labels
-from wpjax.conformal.threshold import conformal_threshold
+from wpjax.conformal.threshold import ALPHA, conformal_threshold
 
 Table = Float[np.ndarray, "scenes classes"]
 Sets = Bool[np.ndarray, "scenes classes"]
-ALPHA = 0.1
 _TIE_BREAK = 1e-9
 
 

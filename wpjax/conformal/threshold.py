@@ -9,6 +9,8 @@ from jaxtyping import Float
 
 from wpjax.errors import InputError
 
+ALPHA = 0.1
+
 
 def _exact(alpha: float) -> Fraction:
     if not 0 < alpha < 1:

@@ -8,16 +8,48 @@ from jax import Array
 from jaxtyping import Float
 
 
+def transform(matrix: Float[Any, "3 3"], vectors: Float[Array, "3 *shape"]) -> Array:
+    """A matrix product written out, which fuses with its neighbours and is exact on any device."""
+    x, y, z = vectors
+    return jnp.stack([matrix[i, 0] * x + matrix[i, 1] * y + matrix[i, 2] * z for i in range(3)])
+
+
+def pinhole(fx: float, fy: float, cx: float, cy: float) -> Float[np.ndarray, "3 3"]:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], np.float32)
+
+
 class Camera(NamedTuple):
+    """`pose` takes the camera's frame to the world's, and is `None` if unknown."""
+
     intrinsics: Float[Any, "3 3"]
-    pose: Float[Any, "4 4"]  # From the camera's frame to the world's.
+    pose: Float[Any, "4 4"] = None
+
+    @staticmethod
+    def ordinary(height: int, width: int) -> "Camera":
+        """A stand-in for an unknown camera: centred, and seeing 53° along its longer side."""
+        return Camera(pinhole(max(height, width), max(height, width), width / 2, height / 2))
+
+    def zoomed(self, scale_y: float, scale_x: float, top: float = 0, left: float = 0) -> "Camera":
+        """The camera of the same image, scaled and then cut at `top` and `left`."""
+        return self._replace(intrinsics=pinhole(scale_x, scale_y, -left, -top) @ self.intrinsics)
 
     def rays(self, height: int, width: int) -> Float[Array, "3 height width"]:
         """Each pixel's direction in the world, scaled so that a step of one adds one to depth."""
         rows, columns = jnp.mgrid[:height, :width] + 0.5
         (fx, _, cx), (_, fy, cy), _ = self.intrinsics
         local = jnp.stack([(columns - cx) / fx, (rows - cy) / fy, jnp.ones_like(rows)])
-        return jnp.einsum("ij,jhw->ihw", self.pose[:3, :3], local, precision="highest")
+        return transform(self.pose[:3, :3], local)
+
+    def unproject(self, depth: Float[Array, "height width"]) -> Float[Array, "3 height width"]:
+        """Where in the world each pixel lies."""
+        return self.pose[:3, 3, None, None] + depth[None] * self.rays(*depth.shape)
+
+    def project(self, points: Float[Array, "3 height width"]) -> tuple[Array, Array, Array]:
+        """The row and the column, as array indices, and the depth of points in the world."""
+        x, y, z = transform(self.pose[:3, :3].T, points - self.pose[:3, 3, None, None])
+        (fx, _, cx), (_, fy, cy), _ = self.intrinsics
+        ahead = jnp.maximum(z, 1e-6)
+        return fy * y / ahead + cy - 0.5, fx * x / ahead + cx - 0.5, z
 
 
 def look_at(eye: np.ndarray, target: np.ndarray, focal_length: float, size: int) -> Camera:
@@ -27,5 +59,12 @@ def look_at(eye: np.ndarray, target: np.ndarray, focal_length: float, size: int)
     right /= np.linalg.norm(right)
     pose = np.eye(4, dtype=np.float32)
     pose[:3] = np.stack([right, np.cross(forward, right), forward, eye], axis=1)
-    intrinsics = [[focal_length, 0, size / 2], [0, focal_length, size / 2], [0, 0, 1]]
-    return Camera(np.array(intrinsics, np.float32), pose)
+    return Camera(pinhole(focal_length, focal_length, size / 2, size / 2), pose)
+
+
+def orbit(azimuth: float, elevation: float, distance: float) -> Float[np.ndarray, "3"]:
+    """Where a camera stands, from the point that it looks at. Angles are in radians."""
+    level = np.cos(elevation)
+    return distance * np.array(
+        [level * np.sin(azimuth), np.sin(elevation), level * np.cos(azimuth)]
+    )

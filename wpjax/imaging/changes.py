@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-Picture = Float[Array, "height width 3"]  # From 0 to 1.
+from wpjax.imaging.warps import Picture, sample
+
 # Changes are measured on images of at most this many pixels a side.
 WORKING_SIDE = 48
 _ITERATIONS = 8
@@ -54,7 +55,7 @@ def _gaussians(centres: Array, size: int, deviation: Any) -> Array:
     return jax.nn.softmax(-(((centres[:, None] - jnp.arange(size)[None]) / deviation) ** 2) / 2)
 
 
-def _blurred(image: Picture, deviation: Any) -> Picture:
+def blurred(image: Picture, deviation: Any) -> Picture:
     rows, columns = (_gaussians(jnp.arange(size), size, deviation) for size in image.shape[:2])
     return _filter(rows, columns, image)
 
@@ -67,11 +68,7 @@ def _warp(image: Picture, change: Change) -> Picture:
     cos, sin = jnp.cos(change.rotation), jnp.sin(change.rotation)
     rows = cos * y - sin * x + change.shear * x + (0.5 - change.shift_y) * height - 0.5
     columns = cos * x + sin * y + change.shear * y + (0.5 - change.shift_x) * width - 0.5
-
-    def sample(channel: Array) -> Array:
-        return jax.scipy.ndimage.map_coordinates(channel, [rows, columns], order=1, mode="nearest")
-
-    return jax.vmap(sample, 2, 2)(image)
+    return sample(image, rows, columns)
 
 
 def _resampling(size: int, old_step: Array, new_step: Array, phase: Array) -> tuple[Array, Array]:
@@ -104,7 +101,7 @@ def apply_change(
     """
     height, width, _ = image.shape
     deviation = image.std()
-    soft = _blurred(image, 0.7 * jnp.maximum(step, max(min(height, width) / WORKING_SIDE, 1)))
+    soft = blurred(image, 0.7 * jnp.maximum(step, max(min(height, width) / WORKING_SIDE, 1)))
     image = _warp(image + change.blur * (soft - image), change)
     phases, noise = jnp.zeros(2), 0
     if key is not None:
@@ -140,9 +137,7 @@ def measure_change(anchor: Picture, frame: Picture, step: Array, resolution: Arr
         return change._replace(exposure=change.exposure + exposure)
 
     def residuals(standardised: Array, smoothing: Array) -> tuple[Array, Array]:
-        difference = _blurred(
-            apply_change(anchor, as_change(standardised), step) - frame, smoothing
-        )
+        difference = blurred(apply_change(anchor, as_change(standardised), step) - frame, smoothing)
         errors = difference.ravel() / scale
         return errors, errors
 
@@ -168,5 +163,5 @@ def measure_change(anchor: Picture, frame: Picture, step: Array, resolution: Arr
 
 def _noise_level(image: Picture, step: Array) -> Array:
     """In deviations of the image. The lower quartile of its finest detail passes over edges."""
-    fine = jnp.abs(image - _blurred(image, jnp.maximum(step, 1))).mean(axis=-1)
+    fine = jnp.abs(image - blurred(image, jnp.maximum(step, 1))).mean(axis=-1)
     return jnp.quantile(fine, 0.25) / 0.32 / (image.std() + 1e-3)  # 0.32 is that of |N(0, 1)|.

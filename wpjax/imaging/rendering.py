@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from wpjax.imaging.camera import Camera
+from wpjax.imaging.camera import Camera, transform
 
 # A part is the cube [-1, 1]³, cut by Σ roundness[i] · x[i]² ≤ 1.
 BOX, CYLINDER, ELLIPSOID = (0, 0, 0), (1, 0, 1), (1, 1, 1)
@@ -35,18 +35,14 @@ class World(NamedTuple):
 Vectors = Float[Array, "3 rays"]
 
 
-def _transform(matrix: Array, vectors: Vectors) -> Vectors:
-    return matrix[:, :1] * vectors[:1] + matrix[:, 1:2] * vectors[1:2] + matrix[:, 2:] * vectors[2:]
-
-
 def _dot(a: Vectors, b: Vectors) -> Float[Array, "rays"]:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 def _hit(part: Part, eye: Array, rays: Vectors) -> tuple[Float[Array, "rays"], Vectors]:
     """The depth at which each ray enters a part, infinite for a miss, and the normal there."""
-    start = _transform(part.to_unit, (eye - part.centre)[:, None])
-    rays = _transform(part.to_unit, rays)
+    start = transform(part.to_unit, (eye - part.centre)[:, None])
+    rays = transform(part.to_unit, rays)
     rays = jnp.where(jnp.abs(rays) < 1e-9, 1e-9, rays)
     near, far = (-jnp.sign(rays) - start) / rays, (jnp.sign(rays) - start) / rays
     roundness = part.roundness[:, None]
@@ -62,7 +58,7 @@ def _hit(part: Part, eye: Array, rays: Vectors) -> tuple[Float[Array, "rays"], V
         -jnp.sign(rays) * (near == entry[None]),
     )
     hits = (discriminant > 0) & (entry < leaving) & (entry > 0)
-    return jnp.where(hits, entry, jnp.inf), _transform(part.to_unit.T, normal)
+    return jnp.where(hits, entry, jnp.inf), transform(part.to_unit.T, normal)
 
 
 @functools.partial(jax.jit, static_argnums=2)

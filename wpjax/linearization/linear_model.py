@@ -14,10 +14,10 @@ from jaxtyping import Bool, Float, UInt8
 
 from wpjax.imaging.preprocessing import Preprocessing
 from wpjax.linearization.curvature import inverse_curvature, precondition
-from wpjax.networks.devices import batch_size_for, map_batches
-from wpjax.networks.finetuning import members_per_chunk
+from wpjax.networks.devices import batch_size_for, map_batches, spread
+from wpjax.networks.finetuning import describe_members, map_members, members_per_chunk
 from wpjax.networks.lowering import lowered
-from wpjax.networks.model import Model, embed, logits_fn
+from wpjax.networks.model import Model, logits_fn
 from wpjax.networks.recipes import Recipe
 from wpjax.networks.resnet import Architecture
 from wpjax.networks.training import Batch, Examples, draw_batches, train
@@ -121,18 +121,8 @@ def solve_heads(
         draw_batches(examples, 32, np.random.default_rng(seed)), _HEAD_BATCHES
     )
     parts = [
-        (
-            x.scenes,
-            np.asarray(
-                embed(
-                    model.architecture,
-                    model.weights,
-                    model.statistics,
-                    model.preprocessing.normalize(x.pixels),
-                )
-            ),
-        )
-        for x in track(batches, "Solving LQF's head", _HEAD_BATCHES)
+        (batch.scenes, model.embeddings(batch.pixels))
+        for batch in track(batches, "Solving LQF's head", _HEAD_BATCHES)
     ]
     scenes, features = map(np.concatenate, zip(*parts, strict=True))
     design = np.c_[features, np.ones(len(features))]
@@ -175,26 +165,31 @@ def train_offsets(
     optimizer = _kfac(loss, recipe, count) if is_kfac else recipe.build(count)
 
     def score_fn(offsets: Tree, state: None) -> np.ndarray:
-        return validation.accuracy(functools.partial(classify_linear, model, offsets))
+        return validation.accuracy(
+            functools.partial(classify_linear, model, jax.device_get(offsets))
+        )
 
-    chunk, trained = members_per_chunk(model, size, 2 * recipe.batch_size, on_host=5), []
-    heads = solve_heads(model, examples, kept, seed) if recipe.solve_head else None
-    for start in range(0, size, chunk):
-        initial = jax.tree.map(lambda w: np.zeros((chunk, *w.shape), w.dtype), model.weights)
+    is_linear_head = not model.architecture.pools
+    heads = (
+        solve_heads(model, examples, kept, seed) if recipe.solve_head and is_linear_head else None
+    )
+
+    def train_chunk(members: range) -> Tree:
+        initial = jax.tree.map(lambda w: np.zeros((len(members), *w.shape), w.dtype), model.weights)
         if heads:
-            initial["fc"] = {name: x[start : start + chunk] for name, x in heads.items()}
-        offsets, _ = train(
+            initial["fc"] = {name: x[members] for name, x in heads.items()}
+        return train(
             loss,
             optimizer,
-            initial,
+            spread(initial),
             draw_batches(examples, recipe.batch_size, np.random.default_rng(seed)),
             recipe.checkpoints(count),
-            frozen=frozen | {"kept": kept[:, start : start + chunk].astype(np.float32)},
+            frozen=frozen | {"kept": kept[:, members].astype(np.float32)},
             score_fn=score_fn if len(validation.labels) else None,
-            description=f"Training LQF {start + 1} to {start + chunk} of {size}",
-        )
-        trained.append(jax.device_get(offsets))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *trained)
+            description=f"Training LQF {describe_members(members, size)}",
+        )[0]
+
+    return map_members(train_chunk, size, members_per_chunk(model, size, 2 * recipe.batch_size, 5))
 
 
 @functools.cache

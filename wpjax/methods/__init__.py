@@ -1,31 +1,51 @@
 """Ways to predict a Wellington Posterior from one image, and the table that names them."""
 
-import pkgutil
 import re
 from collections.abc import Iterable, Mapping
 
 from wpjax.errors import InputError
 from wpjax.methods.augment import Augment
+from wpjax.methods.auxiliary import Auxiliary, EmbeddingAuxiliary
 from wpjax.methods.constant import Constant
 from wpjax.methods.dropout import Dropout
 from wpjax.methods.ensemble import Ensemble
+from wpjax.methods.flow_prior import FlowPrior
 from wpjax.methods.fused import Fused
+from wpjax.methods.gan import Gan
 from wpjax.methods.interface import Method
+from wpjax.methods.isotonic import Isotonic
+from wpjax.methods.latent import GanEnsemble
+from wpjax.methods.latent import LatentEnsemble as LatentEnsemble
 from wpjax.methods.linearized import Linearized
 from wpjax.methods.lqf import Lqf, TunedLqf
-from wpjax.methods.margin import Margin
 from wpjax.methods.nuisance import Nuisance
+from wpjax.methods.reproject import Reproject
+from wpjax.methods.softmax import Softmax, Temperature
+from wpjax.networks.loading import resolve
 
 METHODS: dict[str, Method] = {
     "constant": Constant(),
-    "margin": Margin(),
-    "margin-median": Margin(median=True),
+    "margin": Isotonic("margin"),
+    "margin-median": Isotonic("margin", median=True),
     "augment": Augment(),
     "dropout": Dropout(),
     "ensemble": Ensemble(),
     "lqf": Lqf(),
     "lqf-tuned": TunedLqf(),
     "lqf-kronecker": TunedLqf(kronecker=True),
+    "reproject": Reproject(),
+    "softmax": Softmax(),
+    "temperature": Temperature(),
+    "isotonic-max": Isotonic("max"),
+    "isotonic-entropy": Isotonic("entropy"),
+    "isotonic-energy": Isotonic("energy"),
+    "auxiliary-logits": Auxiliary("logits"),
+    "auxiliary-softmax": Auxiliary("softmax"),
+    "auxiliary-embedding": EmbeddingAuxiliary(),
+    "flow-prior": FlowPrior(),
+    "gan": Gan(),
+    "gan-isotropic": GanEnsemble(),
+    "gan-principal": GanEnsemble(components=8),
     "linearized": Linearized(),
     "nuisance": Nuisance(),
     "fused": Fused(),
@@ -71,12 +91,7 @@ def find_method(spec: str) -> tuple[str, Method]:
         raise InputError(
             f"Unknown method {spec!r}. Use {', '.join(METHODS)}, all, or module:Class."
         )
-    try:
-        found = pkgutil.resolve_name(spec)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"The method {spec} cannot be imported ({error}). Check the name."
-        ) from error
+    found = resolve(spec, "The method")
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise InputError(f"{spec} must be a subclass of wpjax.Method.")
     return found.__name__, found()

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from wpjax.methods.interface import NUM_SAMPLES, Method
+from wpjax.methods.sampling import classified
 from wpjax.metrics.posterior import Posterior
-from wpjax.networks.model import Model
-from wpjax.scenes.store import Views
+from wpjax.networks.classifier import Classifier
+from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 
@@ -49,12 +50,10 @@ class Augment(Method):
 
     works_unfitted = True
 
-    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
         pipeline = paper_pipeline() if self.pipeline is None else self.pipeline
         crop, samples = classifier.preprocessing.crop, []
         for image, view_seed in zip(views.resized, views.seeds(seed), strict=True):
             pipeline.set_random_seed(int(view_seed))
             samples.append([crop(pipeline(image=image)["image"]) for _ in range(self.num_samples)])
-        images = np.array(samples)
-        logits = classifier.classify(images.reshape(-1, *images.shape[2:]))
-        return Posterior(logits.reshape(len(views), self.num_samples, -1), images=images)
+        return classified(classifier, np.array(samples))

@@ -7,8 +7,8 @@ import numpy as np
 from wpjax.methods.interface import Context, Fit, Method
 from wpjax.metrics.measures import Measures
 from wpjax.metrics.posterior import Posterior
-from wpjax.networks.model import Model
-from wpjax.scenes.store import Views
+from wpjax.networks.classifier import Classifier
+from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 
@@ -20,5 +20,5 @@ class Constant(Method):
         measured = context.paragon(context.validation + context.calibration).measures
         return Fit({"medians": np.median(measured, axis=1)})
 
-    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
         return Posterior(measures=Measures(*state["medians"]))

@@ -13,7 +13,7 @@ from wpjax.networks.devices import batch_size_for, map_batches
 from wpjax.networks.finetuning import finetune
 from wpjax.networks.model import Model, infer
 from wpjax.networks.resnet import Architecture
-from wpjax.scenes.store import Views
+from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 
@@ -37,15 +37,15 @@ def dropout_logits(
 
 
 @dataclasses.dataclass(frozen=True)
-class Dropout(Method):
+class Dropout(Method[Model]):
     """Scored against the paragon of its own network with dropout off."""
 
     rate: float = 0.05
     num_samples: int = NUM_SAMPLES
 
-    needs_labels = True
+    needs = ("labels", "derivatives")
 
-    def fit(self, context: Context) -> Fit:
+    def fit(self, context: Context[Model]) -> Fit:
         network = finetune(
             context.start.with_architecture(dropout_rate=self.rate),
             context.examples(context.train),

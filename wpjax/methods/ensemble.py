@@ -6,17 +6,17 @@ from wpjax.methods.interface import Context, Fit, Method
 from wpjax.metrics.posterior import Posterior
 from wpjax.networks.finetuning import ensemble_logits, train_ensemble
 from wpjax.networks.model import Model
-from wpjax.scenes.store import Views
+from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 
 @dataclasses.dataclass(frozen=True)
-class Ensemble(Method):
+class Ensemble(Method[Model]):
     """Each member's logits on the anchor. Members are trained as the base classifier was."""
 
-    needs_labels = True
+    needs = ("labels", "derivatives")
 
-    def fit(self, context: Context) -> Fit:
+    def fit(self, context: Context[Model]) -> Fit:
         members = train_ensemble(
             context.start,
             context.examples(context.train),

@@ -3,23 +3,25 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 
+from wpjax import hosts
 from wpjax.anchors import anchor_index
 from wpjax.metrics.measures import Measures, ragged_measures
 from wpjax.metrics.posterior import Posterior
-from wpjax.networks.model import Model
+from wpjax.networks.classifier import Classifier, Pixels
 from wpjax.networks.recipes import Preset
 from wpjax.networks.training import Examples
-from wpjax.scenes.store import SceneSet, Views
-from wpjax.trees import Tree
+from wpjax.scenes.store import SceneSet
+from wpjax.scenes.views import Views
+from wpjax.trees import Tree, concatenate
 
-ClassifyFn = Callable[
-    [UInt8[np.ndarray, "images height width 3"]], Float[np.ndarray, "images classes"]
-]
+ClassifyFn = Callable[[Pixels], Float[np.ndarray, "images classes"]]
+Need = Literal["labels", "depth", "embeddings", "derivatives"]
+C = TypeVar("C", bound=Classifier)
 NUM_SAMPLES = 20
 SCENES_PER_BATCH = 32
 
@@ -40,7 +42,7 @@ class Paragon(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Context:
+class Context(Generic[C]):
     """Everything that a method may fit on. No test scene is in it.
 
     Attributes:
@@ -57,8 +59,8 @@ class Context:
         states: What each method in `uses` fitted.
     """
 
-    classifier: Model
-    start: Model
+    classifier: C
+    start: C
     train: SceneSet
     train_is_unseen: bool
     validation: SceneSet
@@ -70,6 +72,11 @@ class Context:
     members: int
     seed: int
     states: Mapping[str, Tree] = dataclasses.field(default_factory=dict)
+
+    def map_anchors(self, fn: Callable[[Views], Any], scenes: SceneSet, description: str) -> Any:
+        """A tree of arrays with a row for each scene, from its anchor, a batch at a time."""
+        batches = scenes.batches(SCENES_PER_BATCH)
+        return concatenate(hosts.divide(lambda x: fn(self.anchors(x)), batches, description))
 
     def examples(self, scenes: SceneSet) -> Examples:
         assert self.labels is not None
@@ -89,29 +96,30 @@ class Fit(NamedTuple):
     validation: Posterior | None = None
 
 
-class Method(abc.ABC):
+class Method(abc.ABC, Generic[C]):
     """A way to predict, from one view, what a classifier would say on other views of its scene.
 
     Attributes:
-        needs_labels: Whether it trains on labelled scenes.
+        needs: What the study must supply. With `derivatives` or `embeddings` the classifier is a
+            `Model`. With `depth`, `Views.geometry` holds it.
         works_unfitted: Whether `predict` also takes an empty state.
         takes_other_views: Whether `predict` reads `Views.other_logits`.
         uses: Methods that are fitted first. `predict` finds their states in its own, by name.
     """
 
-    needs_labels: ClassVar[bool] = False
+    needs: ClassVar[tuple[Need, ...]] = ()
     works_unfitted: ClassVar[bool] = False
     takes_other_views: ClassVar[bool] = False
     uses: ClassVar[tuple[str, ...]] = ()
 
-    def fit(self, context: Context) -> Fit:
+    def fit(self, context: Context[C]) -> Fit:
         """Learn from the training and validation scenes."""
         return Fit({})
 
     @abc.abstractmethod
-    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+    def predict(self, state: Tree, classifier: C, views: Views, seed: int) -> Posterior:
         """A posterior for each view, which must not depend on the other views in the batch."""
 
-    def own_classifier(self, state: Tree, classifier: Model) -> ClassifyFn | None:
+    def own_classifier(self, state: Tree, classifier: C) -> ClassifyFn | None:
         """The network that the posterior describes, if that is not the base classifier."""
         return None

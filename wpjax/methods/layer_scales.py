@@ -4,18 +4,16 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from wpjax.linearization.covariance import logit_covariance_shares
-from wpjax.methods.interface import SCENES_PER_BATCH, Fit, Paragon
+from wpjax.methods.interface import Context, Fit, Paragon
 from wpjax.metrics import scales
 from wpjax.metrics.gaussian import Gaussian, covered_classes
 from wpjax.metrics.posterior import Posterior
 from wpjax.networks.model import Model
-from wpjax.progress import track
-from wpjax.scenes.store import Views
+from wpjax.scenes.views import Views
 
 
 def layered_gaussian(
@@ -40,14 +38,9 @@ def rescale(gaussian: Gaussian, layer_scales: dict[str, Any]) -> Gaussian:
     return gaussian._replace(covariance=sum(shares.values()), shares=shares)
 
 
-def fit_scales(gaussian_fn: Callable[[Views], Gaussian], paragon: Paragon) -> Fit:
+def fit_scales(context: Context, gaussian_fn: Callable[[Views], Gaussian], paragon: Paragon) -> Fit:
     """A scale for each layer by likelihood, then one for all by the error of the measures."""
-    batches = paragon.scenes.batches(SCENES_PER_BATCH)
-    parts = [
-        gaussian_fn(x.anchors())
-        for x in track(batches, "Sweeping validation anchors", len(batches))
-    ]
-    gaussian = jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    gaussian = context.map_anchors(gaussian_fn, paragon.scenes, "Sweeping validation anchors")
     covered = [
         logits[:, kept] for logits, kept in zip(paragon.logits, gaussian.classes, strict=True)
     ]

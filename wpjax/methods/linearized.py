@@ -8,7 +8,7 @@ from wpjax.methods.layer_scales import fit_scales, layered_gaussian, rescale
 from wpjax.metrics.gaussian import Gaussian
 from wpjax.metrics.posterior import Posterior
 from wpjax.networks.model import Model
-from wpjax.scenes.store import Views
+from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 
@@ -17,12 +17,14 @@ def _unit_gaussian(classifier: Model, views: Views) -> Gaussian:
 
 
 @dataclasses.dataclass(frozen=True)
-class Linearized(Method):
+class Linearized(Method[Model]):
     """N(f(x), J Σ_w Jᵀ), where Σ_w has one variance for each layer, fitted on validation scenes."""
 
-    def fit(self, context: Context) -> Fit:
+    needs = ("derivatives",)
+
+    def fit(self, context: Context[Model]) -> Fit:
         gaussian_fn = functools.partial(_unit_gaussian, context.classifier)
-        return fit_scales(gaussian_fn, context.paragon(context.validation))
+        return fit_scales(context, gaussian_fn, context.paragon(context.validation))
 
     def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
         return Posterior(gaussian=rescale(_unit_gaussian(classifier, views), state["scales"]))

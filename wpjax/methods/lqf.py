@@ -22,7 +22,7 @@ from wpjax.networks.finetuning import finetune
 from wpjax.networks.model import Model
 from wpjax.networks.recipes import LEAK_ADAPTATION
 from wpjax.networks.training import kept_scenes
-from wpjax.scenes.store import Views
+from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 
@@ -49,15 +49,15 @@ def _gaussian(state: Tree, weight_covariance: Tree, classifier: Model, views: Vi
 
 
 @dataclasses.dataclass(frozen=True)
-class Lqf(Method):
+class Lqf(Method[Model]):
     """An ensemble of linearised networks gives the mean Δ and, by its variance, a diagonal Σ_w.
 
     Scored against the paragon of the linearised network with that mean.
     """
 
-    needs_labels = True
+    needs = ("labels", "derivatives")
 
-    def fit(self, context: Context) -> Fit:
+    def fit(self, context: Context[Model]) -> Fit:
         preset, seed = context.preset, context.seed
         train, validation = context.examples(context.train), context.examples(context.validation)
         origin = context.start if preset.lqf_from_pretrained else context.classifier
@@ -92,7 +92,7 @@ class Lqf(Method):
 
 
 @dataclasses.dataclass(frozen=True)
-class TunedLqf(Method):
+class TunedLqf(Method[Model]):
     """`lqf`'s network, with a Σ_w whose scale in each layer is fitted on the validation scenes.
 
     Attributes:
@@ -102,10 +102,10 @@ class TunedLqf(Method):
 
     kronecker: bool = False
 
-    needs_labels = True
+    needs = ("labels", "derivatives")
     uses = ("lqf",)
 
-    def fit(self, context: Context) -> Fit:
+    def fit(self, context: Context[Model]) -> Fit:
         lqf, state = context.states["lqf"], {}
         if self.kronecker and "kronecker" not in lqf:
             origin, train = _origin(lqf, context.classifier), context.examples(context.train)
@@ -115,7 +115,7 @@ class TunedLqf(Method):
         gaussian_fn = functools.partial(
             _gaussian, lqf, self._unscaled(lqf | state), context.classifier
         )
-        fit = fit_scales(gaussian_fn, context.paragon(context.validation, "lqf"))
+        fit = fit_scales(context, gaussian_fn, context.paragon(context.validation, "lqf"))
         return fit._replace(state=fit.state | state)
 
     def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:

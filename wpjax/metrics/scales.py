@@ -3,11 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
-from jax import Array
 from jaxtyping import Float, Int
 
 from wpjax.metrics.gaussian import Gaussian, simulated_measures
@@ -104,18 +101,16 @@ def fit_layer_scales(
     sizes = np.array([np.trace(x, axis1=1, axis2=2).mean() / x.shape[1] for x in shares.values()])
     # Start from layers that each explain an equal part of the observed variance.
     starts = np.divide(level / len(sizes), sizes, out=np.zeros(len(sizes)), where=sizes > 0)
-    stacked = jnp.stack(
+    stacked = np.stack(
         [np.float32(a / level) * x for a, x in zip(starts, shares.values(), strict=True)]
     )
-    targets = jnp.asarray(observed / level, jnp.float32)
-
-    def objective(log_scales: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = _penalised_likelihood(np.float32(log_scales), stacked, targets)
-        return float(value), np.asarray(gradient, np.float64)
-
+    # A floor keeps directions that no weight moves from deciding the fit.
+    diagonals = np.einsum("lnkk->lnk", stacked)
+    diagonals += 1e-4 * diagonals.mean(axis=-1, keepdims=True)
     fit = scipy.optimize.minimize(
-        objective,
+        _penalised_likelihood,
         np.zeros(len(sizes)),
+        (stacked, observed / level),
         jac=True,
         bounds=[(-12, 8)] * len(sizes),
         options={"maxiter": 60},
@@ -123,17 +118,24 @@ def fit_layer_scales(
     return dict(zip(shares, (starts * np.exp(fit.x)).tolist(), strict=True))
 
 
-@jax.jit
-@jax.value_and_grad
-def _penalised_likelihood(log_scales: Array, shares: Array, observed: Array) -> Array:
-    """Twice the negative log posterior, for each scene."""
-    covariance = jnp.einsum("l,lnkj->nkj", jnp.exp(log_scales), shares, precision="highest")
-    # A floor keeps directions that no weight moves from deciding the fit.
-    floor = 1e-4 * jnp.trace(covariance, axis1=1, axis2=2) / covariance.shape[1] + 1e-8
-    root = jnp.linalg.cholesky(
-        covariance + floor[:, None, None] * jnp.eye(covariance.shape[1])[None]
+def _penalised_likelihood(
+    log_scales: np.ndarray, shares: np.ndarray, observed: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Twice the negative log posterior, for each scene, and its gradient.
+
+    In NumPy, because on a CPU two of JAX's batched solves can each wait for the other's thread.
+    """
+    scales, count = np.exp(log_scales), len(observed)
+    covariance = np.tensordot(scales.astype(shares.dtype), shares, 1) + 1e-8 * np.eye(
+        shares.shape[-1]
     )
-    misfit = jnp.trace(jax.scipy.linalg.cho_solve((root, True), observed), axis1=1, axis2=2)
-    log_determinant = 2 * jnp.log(jnp.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
-    penalty = jnp.sum((log_scales - log_scales.mean()) ** 2) / _SHRINKAGE_DEVIATION**2
-    return jnp.mean(misfit + log_determinant) + penalty / len(observed)
+    inverse = np.linalg.inv(covariance)
+    slopes = (inverse - inverse @ observed @ inverse).astype(shares.dtype)
+    deviations = (log_scales - log_scales.mean()) / _SHRINKAGE_DEVIATION
+    value = (
+        np.sum(inverse * observed)
+        + np.linalg.slogdet(covariance)[1].sum()
+        + deviations @ deviations
+    )
+    gradient = scales * np.tensordot(shares, slopes, 3) + 2 * deviations / _SHRINKAGE_DEVIATION
+    return value / count, gradient / count

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from wpjax.anchors import anchor_index
 from wpjax.metrics.measures import MEASURES, Measures
@@ -72,6 +72,20 @@ def bootstrap(statistic_fn: Callable[..., Any], *columns: np.ndarray) -> Interva
     return np.quantile(values, [0.025, 0.975]).tolist() if 2 * len(values) > _RESAMPLES else None
 
 
+def paired_shares(
+    first: Bool[np.ndarray, "scenes"], second: Bool[np.ndarray, "scenes"]
+) -> dict[str, Any]:
+    """The difference of two shares of the same scenes, with Agresti and Min's 95% interval.
+
+    A bootstrap would claim certainty when a few scenes all agree.
+    """
+    only_first, only_second = (first & ~second).sum() + 0.5, (second & ~first).sum() + 0.5
+    count, lead = len(first) + 2, only_first - only_second
+    radius = 1.96 * np.sqrt(only_first + only_second - lead**2 / count)
+    interval = np.clip(np.array([lead - radius, lead + radius]) / count, -1, 1)
+    return {"difference": float(lead / len(first)), "interval": interval.tolist()}
+
+
 def mae_ratio(predicted: Values, baseline: Values, measured: Values) -> Any:
     """One prediction's error over another's, NaN where the latter makes none."""
     denominator = mean_absolute_error(baseline, measured)
@@ -132,11 +146,8 @@ def summarize(measured: Measures) -> dict[str, Any]:
     }
 
 
-def accuracies(
-    predictions: Sequence[Int[np.ndarray, "frames"]], labels: Sequence[int]
-) -> dict[str, float]:
+def accuracies(right: Sequence[Bool[np.ndarray, "frames"]]) -> dict[str, float]:
     """The share that is right: of anchors, of all frames, and of scenes with every frame right."""
-    right = [classes == label for classes, label in zip(predictions, labels, strict=True)]
     return {
         "anchors": float(np.mean([frames[anchor_index(len(frames))] for frames in right])),
         "frames": float(np.concatenate(right).mean()),

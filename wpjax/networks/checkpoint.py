@@ -4,7 +4,7 @@ import dataclasses
 import importlib.resources
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,65 +19,40 @@ from wpjax.networks.model import Model
 from wpjax.networks.resnet import Architecture
 from wpjax.trees import Tree, flatten, load_description, load_tree, save_tree, unflatten
 
-DEFAULT_MODEL = "timm/resnet50.tv_in1k"
-_SUPPORTED = f"wpjax reads {', '.join(resnet.ARCHITECTURES)} from timm or torchvision"
+_SUPPORTED = (
+    f"wpjax reads {', '.join(resnet.ARCHITECTURES)} from timm or torchvision, and any other "
+    "classifier as an ONNX file or as module:function"
+)
+_EXPORT = (
+    "In PyTorch, export a ResNet with `safetensors.torch.save_file(model.state_dict(), "
+    "'model.safetensors')`, or any classifier with `torch.onnx.export(model.eval(), "
+    "(torch.zeros(1, 3, 224, 224),), 'model.onnx')`."
+)
 
 
-def load_model(
-    source: str | Path,
-    *,
-    classes: Sequence[int] | None = None,
-    class_names: Sequence[str] | None = None,
-    image_size: int | tuple[int, int] | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    crop_fraction: float | None = None,
-    interpolation: str | None = None,
-    dropout_rate: float | None = None,
-    leak: float | None = None,
-) -> Model:
-    """Load a ResNet from the Hugging Face hub, a safetensors file, or a folder that holds one.
+def load_resnet(source: str | Path, preprocessing: Mapping[str, Any] | None = None) -> Model:
+    """A ResNet from the Hugging Face hub, a safetensors file, or a folder that holds one.
 
     Args:
-        source: A name such as `timm/resnet18.a1_in1k`, or a path.
-        classes: Keep only these outputs, in this order.
-        class_names: A name for each of the checkpoint's outputs.
-        image_size, mean, std, crop_fraction, interpolation: Replace the checkpoint's
-            `Preprocessing`. A file that records none needs the first three.
-        dropout_rate, leak: See `Architecture`.
+        preprocessing: Fields that replace those of the checkpoint's `Preprocessing`.
     """
     path = _locate(source)
     try:
         description, arrays = load_description(path), load_tree(path)
     except SafetensorError as error:
-        raise InputError(
-            f"{path} is not a safetensors file ({error}). Export a PyTorch model with "
-            "`safetensors.torch.save_file(model.state_dict(), 'model.safetensors')`."
-        ) from error
+        raise InputError(f"{path} is not a safetensors file. {_EXPORT}") from error
     if description is None:
         description = _describe_pytorch(path, arrays)
         arrays = _convert_pytorch(path, arrays, _architecture(description))
-    settings = (description["preprocessing"] or {}) | _given(
-        size=image_size,
-        mean=mean,
-        std=std,
-        crop_fraction=crop_fraction,
-        interpolation=interpolation,
-    )
-    model = Model(
+    settings = {**(description["preprocessing"] or {}), **(preprocessing or {})}
+    return Model(
         str(source),
         _architecture(description),
         jax.device_put(arrays["weights"]),
         jax.device_put(arrays["statistics"]),
-        tuple(description["class_names"] if class_names is None else class_names),
+        tuple(description["class_names"]),
         Preprocessing(**settings) if settings.keys() >= {"size", "mean", "std"} else None,
-    ).with_architecture(**_given(dropout_rate=dropout_rate, leak=leak))
-    if len(model.class_names) != model.architecture.num_classes:
-        raise InputError(
-            f"{source} has {model.architecture.num_classes} outputs but "
-            f"{len(model.class_names)} class names. Give one name for each output."
-        )
-    return model if classes is None else _keep_classes(model, classes)
+    )
 
 
 def save_model(model: Model, path: str | Path) -> None:
@@ -91,21 +66,14 @@ def save_model(model: Model, path: str | Path) -> None:
     save_tree(Path(path), {"weights": model.weights, "statistics": model.statistics}, description)
 
 
-def _given(**options: Any) -> dict[str, Any]:
+def given(**options: Any) -> dict[str, Any]:
+    """The options that are not `None`."""
     return {name: value for name, value in options.items() if value is not None}
 
 
 def _architecture(description: Tree) -> Architecture:
     fields = description["architecture"]
-    return Architecture(**fields | {"stage_sizes": tuple(fields["stage_sizes"])})
-
-
-def _keep_classes(model: Model, classes: Sequence[int]) -> Model:
-    kept, count = np.asarray(classes), model.architecture.num_classes
-    if kept.ndim != 1 or kept.dtype.kind not in "iu" or kept.min() < 0 or kept.max() >= count:
-        raise InputError(f"`classes` must list outputs from 0 to {count - 1}, got {classes}.")
-    head = {name: np.asarray(array)[..., kept] for name, array in model.weights["fc"].items()}
-    return model.with_head(head, [model.class_names[index] for index in kept])
+    return Architecture(**fields | {x: tuple(fields.get(x, ())) for x in ("stage_sizes", "pools")})
 
 
 def _locate(source: str | Path) -> Path:
@@ -116,8 +84,8 @@ def _locate(source: str | Path) -> Path:
         return path
     if path.suffix == ".safetensors" or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)):
         raise InputError(
-            f"The model {path} does not exist. Give a safetensors file, or a hub name such as "
-            "timm/resnet18.a1_in1k."
+            f"The model {path} does not exist. Give a safetensors or ONNX file, module:function, "
+            "or a hub name such as timm/resnet18.a1_in1k."
         )
     _read_config(_download(str(source), "config.json"))  # Refuse a ViT before fetching it.
     return _download(str(source), "model.safetensors")
@@ -170,7 +138,7 @@ def _describe_pytorch(path: Path, arrays: Tree) -> Tree:
         return description
     config = _read_config(config_path)
     recorded = config.get("pretrained_cfg", config)
-    description["preprocessing"] = _given(
+    description["preprocessing"] = given(
         size=recorded["input_size"][1:] if "input_size" in recorded else None,
         mean=recorded.get("mean"),
         std=recorded.get("std"),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -10,15 +10,16 @@ import optax
 from jax import Array
 from jaxtyping import Float, UInt8
 
+from wpjax import hosts
 from wpjax.imaging.preprocessing import Preprocessing
 from wpjax.networks import resnet
-from wpjax.networks.devices import batch_size_for, default_memory_budget, map_batches, on_cpu
+from wpjax.networks.devices import batch_size_for, default_memory_budget, in_batches, on_cpu, spread
 from wpjax.networks.lowering import lowered
 from wpjax.networks.model import Model, infer
 from wpjax.networks.recipes import Recipe
 from wpjax.networks.resnet import Architecture
 from wpjax.networks.training import Batch, Examples, draw_batches, kept_scenes, stack, train
-from wpjax.trees import Tree
+from wpjax.trees import Tree, concatenate
 
 
 def with_new_head(model: Model, class_names: Sequence[str], seed: int) -> Model:
@@ -65,7 +66,7 @@ def finetune(
     """Train every weight of `model` on all scenes."""
     streams = [draw_batches(examples, recipe.batch_size, np.random.default_rng(seed))]
     members = _train_members(model, streams, len(examples.labels), validation, recipe, description)
-    return model.replace(**jax.tree.map(lambda stacked: np.asarray(stacked)[0], members))
+    return model.replace(**hosts.of_first(jax.tree.map(lambda x: np.asarray(x)[0], members)))
 
 
 def train_ensemble(
@@ -77,19 +78,30 @@ def train_ensemble(
     streams = [
         draw_batches(examples, recipe.batch_size, rng, kept_scenes(count, rng)) for rng in rngs
     ]
-    chunk, trained = members_per_chunk(model, size, recipe.batch_size), []
-    for start in range(0, size, chunk):
-        description = f"Training members {start + 1} to {start + chunk} of {size}"
-        description = description if chunk > 1 else f"Training member {start + 1} of {size}"
-        members = _train_members(
-            model, streams[start : start + chunk], count, validation, recipe, description
-        )
-        trained.append(jax.device_get(members))
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *trained)
+
+    def train_chunk(members: range) -> Tree:
+        description = f"Training {describe_members(members, size)}"
+        own = [streams[index] for index in members]
+        return _train_members(model, own, count, validation, recipe, description)
+
+    return map_members(train_chunk, size, members_per_chunk(model, size, recipe.batch_size))
+
+
+def describe_members(members: range, size: int) -> str:
+    if len(members) == 1:
+        return f"member {members.stop} of {size}"
+    return f"members {members.start + 1} to {members.stop} of {size}"
+
+
+def map_members(train_fn: Callable[[range], Tree], size: int, chunk: int) -> Tree:
+    """Train at most `chunk` members at a time in each process, and stack them all."""
+    chunk = min(hosts.of_first(np.array(chunk)).item(), -(-size // hosts.count()))
+    chunks = [range(start, min(start + chunk, size)) for start in range(0, size, chunk)]
+    return concatenate(hosts.divide(lambda x: jax.device_get(train_fn(x)), chunks))
 
 
 def members_per_chunk(model: Model, size: int, batch_size: int, on_host: int = 1) -> int:
-    """A divisor of `size` that fits the device.
+    """How many of `size` members fit this host's devices at once, in chunks as equal as can be.
 
     Args:
         on_host: The most for a CPU, where `vmap` is slower than a loop unless members share work.
@@ -99,7 +111,9 @@ def members_per_chunk(model: Model, size: int, batch_size: int, on_host: int = 1
     activations = batch_size * height * width * architecture.width * (blocks + 8) // 4
     needed = 4 * (activations + 5 * sum(w.size for w in jax.tree.leaves(model.weights)))
     fitting = int(np.clip(default_memory_budget() // needed, 1, on_host if on_cpu() else size))
-    return max(count for count in range(1, fitting + 1) if size % count == 0)
+    devices = jax.local_device_count()
+    per_device = -(-size // devices)
+    return min(devices * -(-per_device // -(-per_device // fitting)), size)
 
 
 def _train_members(
@@ -117,10 +131,10 @@ def _train_members(
     weights, statistics = train(
         CrossEntropy(model.architecture, model.preprocessing),
         recipe.build(num_scenes),
-        stack([model.weights] * len(streams)),
+        spread(stack([model.weights] * len(streams))),
         (stack(list(batches)) for batches in zip(*streams, strict=True)),
         recipe.checkpoints(num_scenes),
-        state=stack([model.statistics] * len(streams)),
+        state=spread(stack([model.statistics] * len(streams))),
         score_fn=score_fn if len(validation.labels) else None,
         description=description,
     )
@@ -139,8 +153,8 @@ def ensemble_logits(
         part = (
             members if chunk == size else jax.tree.map(lambda x, i=start: x[i : i + chunk], members)
         )
-        members_fn = functools.partial(members_logits, model.architecture, jax.device_put(part))
-        logits.append(map_batches(members_fn, images, batch_size=batch_size))
+        members_fn = functools.partial(members_logits, model.architecture, spread(part))
+        logits.append(in_batches(members_fn, images, batch_size=batch_size))
     return np.concatenate(logits, axis=1)
 
 

@@ -1,20 +1,21 @@
-"""A classifier: a ResNet, its numbers, and what it needs to know about its inputs and outputs."""
+"""A classifier that is one of our own ResNets."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 
 from wpjax.errors import InputError
 from wpjax.imaging.preprocessing import Preprocessing
 from wpjax.networks import resnet
+from wpjax.networks.classifier import Classifier, Pixels, Pools, check_images
 from wpjax.networks.devices import batch_size_for, map_batches
 from wpjax.networks.lowering import lowered
 from wpjax.networks.resnet import Architecture
@@ -22,17 +23,12 @@ from wpjax.trees import Tree
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Model:
-    """An image classifier. Calling it on preprocessed NHWC images gives their logits.
-
-    It is immutable: `replace` makes a changed copy.
+class Model(Classifier):
+    """A ResNet, which wpjax can train and differentiate.
 
     Attributes:
-        name: Where it came from.
         weights: Convolution kernels, batch-norm scale and shift, and the head.
         statistics: The batch-norm means and variances.
-        class_names: One for each output. Commas separate synonyms.
-        known_preprocessing: `None` if neither the checkpoint nor the user gave one.
     """
 
     name: str
@@ -48,58 +44,52 @@ class Model:
         check_images(images)
         return infer(self.architecture, self.weights, self.statistics, images)
 
-    def classify(
-        self, pixels: UInt8[np.ndarray, "images height width 3"]
-    ) -> Float[np.ndarray, "images classes"]:
-        """The logits of any number of cropped images, in batches that suit the device."""
-        batch_size = batch_size_for(self.preprocessing.size, count=len(pixels))
+    def classify(self, pixels: Pixels) -> Float[np.ndarray, "images classes"]:
+        return self._map(infer, pixels)
+
+    def embeddings(self, pixels: Pixels) -> Float[np.ndarray, "images features"]:
+        """What the head sees of cropped images."""
+        return self._map(embed, pixels)
+
+    def _map(self, network_fn: Callable[..., Array], pixels: Pixels) -> np.ndarray:
+        arrays = (self.architecture, self.weights, self.statistics)
         return map_batches(
-            lambda batch: self(self.preprocessing.normalize(batch)), pixels, batch_size=batch_size
+            lambda batch: network_fn(*arrays, self.preprocessing.normalize(batch)),
+            pixels,
+            batch_size=batch_size_for(self.preprocessing.size, count=len(pixels)),
         )
 
-    @property
-    def preprocessing(self) -> Preprocessing:
-        if self.known_preprocessing is None:
-            raise InputError(
-                f"{self.name} does not record its preprocessing. Put timm's config.json beside it, "
-                "or give the image size, mean and std (for torchvision's weights: --image-size 224 "
-                "--crop-fraction 0.875 --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225)."
-            )
-        return self.known_preprocessing
+    def pooled(self, pools: Pools) -> Self:
+        if self.architecture.pools:
+            raise InputError(f"The outputs of {self.name} are pooled already.")
+        members, sizes = np.concatenate(list(pools.values())), tuple(map(len, pools.values()))
+        return self.with_outputs(members, list(pools)).with_architecture(pools=sizes)
 
     @property
     def module(self) -> resnet.ResNet:
         """A Flax NNX module that holds the same arrays."""
         return resnet.assemble(self.architecture, self.weights, self.statistics)
 
-    def replace(self, **changes: Any) -> "Model":
+    def replace(self, **changes: Any) -> Self:
         """A copy with other fields. Arrays move to the device once, here."""
         moved = {name: jax.device_put(changes[name]) for name in changes.keys() & _ARRAY_FIELDS}
         return dataclasses.replace(self, **changes | moved)
 
-    def with_architecture(self, **changes: Any) -> "Model":
+    def with_architecture(self, **changes: Any) -> Self:
         """A copy with, say, another `dropout_rate` or `leak`."""
         return self.replace(architecture=dataclasses.replace(self.architecture, **changes))
 
-    def with_image_size(self, size: int | tuple[int, int]) -> "Model":
-        return self.replace(known_preprocessing=dataclasses.replace(self.preprocessing, size=size))
+    def with_outputs(self, kept: np.ndarray, class_names: Sequence[str]) -> Self:
+        head = {name: np.asarray(array)[..., kept] for name, array in self.weights["fc"].items()}
+        return self.with_head(head, class_names)
 
-    def with_head(self, head: Tree, class_names: Sequence[str]) -> "Model":
-        return self.with_architecture(num_classes=len(class_names)).replace(
+    def with_head(self, head: Tree, class_names: Sequence[str]) -> Self:
+        return self.with_architecture(num_classes=len(class_names), pools=()).replace(
             weights=self.weights | {"fc": head}, class_names=tuple(class_names)
         )
 
 
 _ARRAY_FIELDS = {"weights", "statistics"}
-
-
-def check_images(images: Any) -> None:
-    """Refuse raw pixels and other layouts, which would give logits that merely look right."""
-    if images.ndim != 4 or images.shape[-1] != 3 or np.issubdtype(images.dtype, np.integer):
-        raise InputError(
-            f"Expected float images of shape (images, height, width, 3), got {images.dtype} of "
-            f"shape {images.shape}. `wpjax.load_images` prepares them."
-        )
 
 
 @functools.cache

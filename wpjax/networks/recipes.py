@@ -25,7 +25,7 @@ class Recipe:
         solve_head: For LQF: start from the least-squares solution for the head, not from zero.
     """
 
-    optimizer: Literal["sgd", "adamw", "kfac"]
+    optimizer: Literal["sgd", "adam", "adamw", "kfac"]
     learning_rate: float
     weight_decay: float
     epochs: int
@@ -63,7 +63,8 @@ class Recipe:
         rates = self.learning_rates(num_scenes)
         if self.optimizer == "adamw":
             return optax.adamw(rates, weight_decay=self.weight_decay)
-        return optax.chain(optax.add_decayed_weights(self.weight_decay), optax.sgd(rates, 0.9))
+        descent = optax.adam(rates) if self.optimizer == "adam" else optax.sgd(rates, 0.9)
+        return optax.chain(optax.add_decayed_weights(self.weight_decay), descent)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,17 +1,15 @@
 """ResNets (He et al. 2016) in Flax NNX, with PyTorch's names, padding and strides."""
 
 import dataclasses
-import functools
-from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
-from wpjax.trees import Tree, flatten, unflatten
+from wpjax.networks.blueprint import Blueprint
+from wpjax.networks.classifier import pool
+from wpjax.trees import Tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Architecture:
         width: The channels of the stem. They double with each stage.
         dropout_rate: Applied after each activation within the blocks, when a key is given.
         leak: The activations' slope below zero.
+        pools: If given, each class is the largest of this many of the head's outputs.
     """
 
     stage_sizes: tuple[int, ...]
@@ -32,6 +31,7 @@ class Architecture:
     width: int = 64
     dropout_rate: float = 0.0
     leak: float = 0.0
+    pools: tuple[int, ...] = ()
 
 
 ARCHITECTURES = {
@@ -122,7 +122,9 @@ class ResNet(nnx.Module):
             stage = Stage(architecture, index, channels, rngs)
             setattr(self, f"layer{index + 1}", stage)
             channels = stage.outputs
-        self.fc = nnx.Linear(channels, architecture.num_classes, rngs=rngs)
+        self.fc = nnx.Linear(
+            channels, sum(architecture.pools) or architecture.num_classes, rngs=rngs
+        )
 
     def embed(
         self,
@@ -144,30 +146,17 @@ class ResNet(nnx.Module):
         training: bool = False,
         rngs: nnx.Rngs | None = None,
     ) -> Float[Array, "images classes"]:
-        return self.fc(self.embed(images, training, rngs))
-
-
-@functools.cache
-def _skeleton(architecture: Architecture) -> tuple[Any, Any, Any]:
-    """The graph, weights and statistics of a ResNet that holds no numbers."""
-    module = nnx.eval_shape(lambda: ResNet(architecture, nnx.Rngs(0)))
-    return nnx.split(module, nnx.Param, nnx.BatchStat)  # pyright: ignore[reportReturnType]
+        logits, pools = self.fc(self.embed(images, training, rngs)), self.architecture.pools
+        return pool(logits, pools) if pools else logits
 
 
 def shapes(architecture: Architecture) -> tuple[Tree, Tree]:
     """The shapes of the weights and of the batch-norm statistics."""
-    _, weights, statistics = _skeleton(architecture)
-    return nnx.to_pure_dict(weights), nnx.to_pure_dict(statistics)
+    return Blueprint(ResNet, (architecture,)).shapes()
 
 
 def assemble(architecture: Architecture, weights: Tree, statistics: Tree) -> ResNet:
-    """The NNX module that holds these arrays."""
-    graph, *states = _skeleton(architecture)
-    filled = (
-        jax.tree.unflatten(jax.tree.structure(state), jax.tree.leaves(arrays))
-        for state, arrays in zip(states, (weights, statistics), strict=True)
-    )
-    return nnx.merge(graph, *filled)
+    return Blueprint(ResNet, (architecture,)).assemble(weights, statistics)
 
 
 def forward(
@@ -186,17 +175,4 @@ def forward(
 
 
 def initialize(architecture: Architecture, seed: int) -> tuple[Tree, Tree]:
-    """Random weights and neutral statistics, drawn on the host, where nothing has to compile."""
-    rng = np.random.default_rng(seed)
-
-    def draw(path: str, shape: tuple[int, ...]) -> np.ndarray:
-        if path.endswith("kernel"):
-            gain = 0.3 if path.startswith("fc") else 2.0
-            return rng.standard_normal(shape, np.float32) * float(gain / np.prod(shape[:-1])) ** 0.5
-        return np.full(shape, path.endswith(("scale", "var")), np.float32)
-
-    weights, statistics = (
-        unflatten({path: draw(path, leaf.shape) for path, leaf in flatten(tree).items()})
-        for tree in shapes(architecture)
-    )
-    return weights, statistics
+    return Blueprint(ResNet, (architecture,)).initialize(seed, gains={"fc": 0.3})

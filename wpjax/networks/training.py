@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import optax
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int, PyTree, UInt8
+from jaxtyping import Bool, Int, PyTree, UInt8
 
 from wpjax.anchors import anchor_index
 from wpjax.errors import InputError
@@ -51,7 +51,7 @@ def draw_batches(
 ) -> Iterator[Batch]:
     """Endless batches. Each epoch is one random frame from each `kept` scene, in a new order."""
     pool = np.arange(len(examples.labels)) if kept is None else np.flatnonzero(kept)
-    stream = itertools.chain.from_iterable(rng.permutation(pool) for _ in itertools.count())
+    stream = _shuffled_forever(pool, rng)
     while True:
         scenes = np.fromiter(stream, np.int32, batch_size)
         pixels = examples.read(scenes, rng.integers(examples.frame_counts[scenes]))
@@ -62,6 +62,18 @@ def kept_scenes(num_scenes: int, rng: np.random.Generator) -> Bool[np.ndarray, "
     """The scenes of one member of an ensemble: all but 5%, and at least one fewer than all."""
     withheld = min(max(round(WITHHELD_SHARE * num_scenes), 1), num_scenes - 1)
     return rng.permutation(num_scenes) >= withheld
+
+
+def draw_rows(arrays: PyTree, batch_size: int, rng: np.random.Generator) -> Iterator[PyTree]:
+    """Endless batches of the rows of some arrays, in a new order in each epoch."""
+    stream = _shuffled_forever(np.arange(len(jax.tree.leaves(arrays)[0])), rng)
+    while True:
+        rows = np.fromiter(stream, np.int32, batch_size)
+        yield jax.tree.map(lambda x, rows=rows: x[rows], arrays)
+
+
+def _shuffled_forever(pool: np.ndarray, rng: np.random.Generator) -> Iterator[int]:
+    return itertools.chain.from_iterable(rng.permutation(pool) for _ in itertools.count())
 
 
 def stack(trees: list[PyTree]) -> PyTree:
@@ -77,7 +89,7 @@ def train(
     *,
     state: PyTree = None,
     frozen: PyTree = None,
-    score_fn: Callable[[PyTree, PyTree], Float[np.ndarray, "members"]] | None = None,
+    score_fn: Callable[[PyTree, PyTree], Any] | None = None,
     description: str = "Training",
 ) -> tuple[PyTree, PyTree]:
     """Minimise a loss, and return the parameters and the state.
@@ -88,7 +100,7 @@ def train(
         state: Carried from step to step without a gradient, like batch-norm statistics.
         frozen: Arrays that never change. The optimiser gets them and the batch as extra arguments.
         score_fn: With several checkpoints, each member, along the first axis of `params` and
-            `state`, comes from the one at which it scores highest.
+            `state`, comes from the one at which it scores highest. A lone network has one score.
     """
     carry = initial_carry(optimizer, params, state)
     best, best_scores = None, -np.inf

@@ -49,7 +49,7 @@ def render(run: Run, results: Tree) -> str:
 
 
 def _strip(run: Run, strip: Tree) -> Tree:
-    row, names = int(strip["row"]), run.config["class_names"]
+    row, names = int(strip["row"]), run.class_names
     (logits,) = run.logits([row])
     classes = logits.argmax(axis=1)
     mode = np.bincount(classes).argmax()
@@ -57,7 +57,7 @@ def _strip(run: Run, strip: Tree) -> Tree:
         {
             "picture": figures.picture_url(pixels),
             "number": frame,
-            "name": names[classes[frame]].split(",")[0],
+            "name": tables.short_name(names[classes[frame]]),
             "is_mode": classes[frame] == mode,
             "is_anchor": frame == anchor_index(len(classes)),
         }

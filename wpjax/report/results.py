@@ -25,6 +25,7 @@ def collect(run: Run) -> Tree:
     methods = {name: _scores(run, name, measures_fn) for name in run.methods()}
     details = {name: _details(run, name, methods[name], measures_fn) for name in methods}
     return {
+        "missing": run.config["missing"],
         "accuracy": accuracies and accuracies["frames"],
         "accuracies": accuracies,
         "scenes": {split: splits.count(split) for split in ("train", "val", "test")},
@@ -36,10 +37,8 @@ def collect(run: Run) -> Tree:
 
 
 def _accuracies(run: Run, classifier: str) -> dict[str, float] | None:
-    if not len(rows := run.rows("test")) or (labels := run.labels(rows)) is None:
-        return None
-    predictions = [logits.argmax(axis=1) for logits in run.logits(rows, classifier)]
-    return scores.accuracies(predictions, labels.tolist())
+    right = run.right(run.rows("test").tolist(), classifier)
+    return scores.accuracies(right) if right else None
 
 
 def _scores(run: Run, name: str, measures_fn: Callable[..., Measures]) -> Tree:
@@ -49,7 +48,7 @@ def _scores(run: Run, name: str, measures_fn: Callable[..., Measures]) -> Tree:
         measures_fn(classifier, "validation", "calibration"),
         run.predicted("margin", "test"),
     )
-    num_classes = len(run.config["class_names"])
+    num_classes = len(run.class_names)
     covers_all = bool(np.all(stored.get("classes_covered", num_classes) == num_classes))
 
     table: dict[str, Any] = scores.score(predicted, measured)
@@ -74,21 +73,25 @@ def _details(run: Run, name: str, table: Tree, measures_fn: Callable[..., Measur
     if comparable := [measure for measure, entry in table.items() if entry["comparable"]]:
         measured = measures_fn(classifier, "validation")
         error = scores.relative_error(run.predicted(name, "validation"), measured, comparable)
+        # A measure that the method says nothing of counts as a constant's.
+        error = 1 + (error - 1) * len(comparable) / len(table)
     return {
         "paragon": classifier,
         "accuracies": _accuracies(run, classifier),
         "scene_sets": sets and sets.report(*run.set_inputs(name, "test")),
         "gives_classes": "probabilities" in run.read(f"methods/{name}/test"),
+        "needs_depth": "depth" in run.config["methods"][name]["needs"],
         "validation_error": scores.defined(error),
     }
 
 
 def _best_in_validation(details: Tree) -> str | None:
-    """Of the methods that say which classes the base classifier would give, the most accurate."""
+    """The best of the methods that say, from an image alone, what the base classifier would."""
 
-    def preference(name: str) -> tuple[bool, bool, float]:
+    def preference(name: str) -> tuple[bool, bool, bool, float]:
         about = details[name]
-        return not about["gives_classes"], about["paragon"] != BASE, about["validation_error"]
+        is_own = about["paragon"] != BASE
+        return about["needs_depth"], not about["gives_classes"], is_own, about["validation_error"]
 
     scored = [name for name, about in details.items() if about["validation_error"] is not None]
     return min(scored, key=preference, default=None)

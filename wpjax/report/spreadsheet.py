@@ -31,7 +31,7 @@ def to_csv(rows: Iterable[Mapping[str, Any]]) -> str:
 
 def scenes_csv(run: Run) -> str:
     """A row for each scene: what was measured and, for a test scene, what each method predicted."""
-    names = run.config["class_names"]
+    names = run.class_names
     table: list[dict[str, Any]] = [
         {"scene": x.name, "label": x.label or "", "split": x.split, "frames": x.frames}
         for x in run.scenes

@@ -51,6 +51,11 @@ def with_interval(
     return number(value, digits) + bounds
 
 
+def short_name(class_name: str) -> str:
+    """The first of its synonyms."""
+    return class_name.split(",")[0]
+
+
 def paragon_table(paragon: Tree) -> Table:
     rows = [[x, *(number(paragon[name][x]) for name in MEASURES)] for x in ("mean", "median")]
     return Table(f"Measured on {paragon['scenes']} scenes", ["", *MEASURES], rows)
@@ -212,4 +217,44 @@ def movement_table(entries: Sequence[Tree]) -> Table:
         ["network", "as given", *entries[0]["other_ranks"]],
         rows,
         notes,
+    )
+
+
+def comparison_tables(comparison: Tree) -> tuple[Table, Table]:
+    runs, differences = comparison["runs"], comparison["differences"]
+    names = [run["run"] for run in runs]
+    rows = [
+        [
+            name,
+            *(
+                number(x["paragon"][name]["mean"] if name in MEASURES else x["paragon"][name])
+                for x in runs
+            ),
+            with_interval(*differences[name].values()),
+        ]
+        for name in differences
+    ]
+    notes = [
+        "Intervals are 95%, paired over scenes. logit_spread depends on each model's own scale."
+    ]
+    usage = [
+        [
+            run["run"],
+            "–" if run["accuracy"] is None else f"{run['accuracy']:.1%}",
+            "{used} of {outputs}".format(**run["classes"]),
+            number(run["classes"]["effective"], 1),
+            ", ".join(
+                f"{short_name(x['class'])} {x['share']:.0%}" for x in run["classes"]["top"][:3]
+            ),
+        ]
+        for run in runs
+    ]
+    return (
+        Table(f"Means over {comparison['scenes']} scenes", ["", *names, "difference"], rows, notes),
+        Table(
+            "How each uses its classes",
+            ["run", "accuracy", "classes given", "effectively", "most often"],
+            usage,
+            ["effectively: as many equally frequent classes would have the same entropy."],
+        ),
     )

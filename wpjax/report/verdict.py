@@ -3,7 +3,7 @@
 from wpjax.runs import BASE
 from wpjax.trees import Tree
 
-_FEW_TEST_SCENES = 10
+_FEW_TEST_SCENES, _FEWER_CLASSES = 10, 0.75
 
 
 def flicker_sentence(paragon: Tree, kind: str = "") -> str:
@@ -18,6 +18,8 @@ def verdict(results: Tree) -> list[str]:
     """A few sentences, the most important first."""
     paragon = results["paragon"]
     sentences = [flicker_sentence(paragon, "test " * paragon["test_only"])]
+    if results["missing"]:
+        sentences.append(" ".join(["The data set is incomplete.", *results["missing"]]))
     if paragon["flickering"]:
         sentences.append(
             f"On average {paragon['non_mode']['mean']:.1%} of a scene's frames disagree "
@@ -63,3 +65,21 @@ def _on_methods(results: Tree) -> str:
     )
     margin = results["methods"]["margin"]["entropy"]["mae"]
     return f"{opening}. That is {comparison} the margin rule ({margin:.3f})."
+
+
+def comparison_verdict(comparison: Tree) -> list[str]:
+    if comparison["steadier"] is None:
+        return ["Neither flickers clearly less than the other."]
+    steadier, other = sorted(comparison["runs"], key=lambda run: run["paragon"]["flicker_share"])
+    sentences = [
+        f"{steadier['run']} flickers less: in {steadier['paragon']['flicker_share']:.0%} of "
+        f"scenes, against {other['paragon']['flicker_share']:.0%}."
+    ]
+    if (
+        steadier["classes"]["effective"] < _FEWER_CLASSES * other["classes"]["effective"]
+        or steadier["classes"]["used"] == 1
+    ):
+        sentences.append(
+            "But it tells fewer classes apart, and a constant classifier never flickers."
+        )
+    return sentences

@@ -2,22 +2,17 @@
 
 import functools
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from natsort import natsorted, ns
 
 from wpjax.errors import InputError
-from wpjax.scenes.images import IMAGE_SUFFIXES, read_image
-from wpjax.scenes.scene import MAX_FRAMES, Frame, Scene, Split, evenly_spaced
+from wpjax.scenes.images import is_image, read_frames
+from wpjax.scenes.scene import SPLIT_NAMES, Scene, Split, check_sampling, pick_frames
 from wpjax.scenes.video import VIDEO_SUFFIXES, read_video
 
 _LAYOUT = "[train|val|test/][class/]scene, a scene being a folder of frames or a video"
-_SPLIT_NAMES: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _SYSTEM_NAMES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _MAX_DEPTH = 12
 
@@ -35,8 +30,7 @@ def read_folder(
     root = Path(root).expanduser()
     if not root.exists():
         raise InputError(f"{root} does not exist. Give a folder laid out as {_LAYOUT}.")
-    if (num_frames is not None and num_frames < 2) or (window is not None and not window > 0):
-        raise InputError("A scene needs at least two frames, and a window of positive length.")
+    check_sampling(num_frames, window)
     found = dict(_find(root, depth=0))
     if not found:
         raise InputError(f"{root} holds no images or videos. Lay it out as {_LAYOUT}.")
@@ -45,25 +39,25 @@ def read_folder(
     scenes = []
     for path, files in found.items():
         if files:
-            files = [files[index] for index in evenly_spaced(len(files), num_frames)]
-            if len(files) > MAX_FRAMES:
-                raise InputError(f"{path} has over {MAX_FRAMES} frames. Pick some with --frames.")
-            read = functools.partial(_read_files, path, [file.name for file in files])
+            names = [file.name for file in pick_frames(path, files, num_frames)]
+            read = functools.partial(read_frames, path, names)
         else:
             read = functools.partial(read_video, path, num_frames, window)
         split, label = places[path]
         name = "/".join(path.relative_to(root).parts) or root.resolve().name
-        scenes.append(Scene(_composed(name), read, label, split))
+        scenes.append(Scene(composed(name), read, label, split))
     return scenes
 
 
-def _read_files(folder: Path, names: Sequence[str]) -> Iterator[Frame]:
-    return (Frame(read_image(folder / name)) for name in names)
-
-
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     """One spelling for accents, which macOS stores apart from their letters."""
     return unicodedata.normalize("NFC", name).encode(errors="backslashreplace").decode()
+
+
+def list_folder(path: Path) -> list[Path]:
+    """A folder's entries in natural order, without those that operating systems leave."""
+    entries = [entry for entry in path.iterdir() if not entry.name.startswith(_SYSTEM_NAMES)]
+    return natsorted(sorted(entries), lambda x: composed(x.name), alg=ns.IGNORECASE | ns.PATH)
 
 
 def _find(path: Path, depth: int) -> Iterator[tuple[Path, list[Path]]]:
@@ -76,11 +70,8 @@ def _find(path: Path, depth: int) -> Iterator[tuple[Path, list[Path]]]:
         raise InputError(f"{path} lies too deep, perhaps in a loop of links. Move it away.")
     if (path / "config.json").is_file() and (path / "scenes.json").is_file():
         return  # A run folder, whose figures are no scene.
-    entries = [entry for entry in path.iterdir() if not entry.name.startswith(_SYSTEM_NAMES)]
-    entries = natsorted(sorted(entries), key=lambda entry: entry.name, alg=ns.IGNORECASE | ns.PATH)
-    frames = [
-        entry for entry in entries if entry.suffix.lower() in IMAGE_SUFFIXES and not entry.is_dir()
-    ]
+    entries = list_folder(path)
+    frames = list(filter(is_image, entries))
     nested = [scene for entry in entries for scene in _find(entry, depth + 1)]
     if frames and nested:
         raise InputError(
@@ -93,11 +84,11 @@ def _find(path: Path, depth: int) -> Iterator[tuple[Path, list[Path]]]:
 def _place(path: Path, root: Path) -> tuple[Split | None, str | None]:
     """The split and the class that the folders above a scene name."""
     parents = list(path.relative_to(root).parts[:-1])
-    split = _SPLIT_NAMES.get(parents[0].lower()) if parents else None
+    split = SPLIT_NAMES.get(parents[0].lower()) if parents else None
     classes = parents[1:] if split else parents
     if len(classes) > 1:
         raise InputError(f"{path} lies too deep in {root}. Lay the scenes out as {_LAYOUT}.")
-    return split, _composed(classes[0]) if classes else None
+    return split, composed(classes[0]) if classes else None
 
 
 def _check_same_layout(places: dict[Path, tuple[Split | None, str | None]]) -> None:

@@ -2,44 +2,89 @@
 
 import collections
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from wpjax.errors import InputError
+from wpjax.networks.classifier import Classifier
+from wpjax.scenes.scene import ClassMap, DataSet
+
+_IMAGENET_CLASSES = 1000
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
+def _output_finder(class_names: Sequence[str]) -> Callable[[object], int | None]:
+    """A function that gives the one output with some number or name, or `None`."""
+    exact, synonyms = collections.defaultdict(set), collections.defaultdict(set)
+    for index, name in enumerate(class_names):
+        exact[name].add(index)
+        for synonym in (name, *name.split(",")):
+            synonyms[_plain(synonym)].add(index)
+
+    def find(name: object) -> int | None:
+        if isinstance(name, int):
+            return name if 0 <= name < len(class_names) else None
+        candidates = exact[str(name)] or synonyms[_plain(str(name))]
+        return next(iter(candidates)) if len(candidates) == 1 else None
+
+    return find
+
+
+def _not_mapped(label: str, class_names: Sequence[str]) -> InputError:
+    return InputError(
+        f"The class map does not send {label!r} to one of the model's outputs. "
+        f"Give it a class name, or a number from 0 to {len(class_names) - 1}."
+    )
+
+
 def match_labels(
-    labels: Collection[str],
-    class_names: Sequence[str],
-    class_map: Mapping[str, int | str] | None = None,
+    labels: Collection[str], class_names: Sequence[str], class_map: ClassMap | None = None
 ) -> dict[str, int] | None:
     """The output for each label, or `None` unless every label names exactly one.
 
     Args:
         class_map: For some labels, the number or the name of their output.
     """
-    synonyms = collections.defaultdict(set)
-    for index, name in enumerate(class_names):
-        for synonym in (name, *name.split(",")):
-            synonyms[_plain(synonym)].add(index)
-    exact = collections.Counter(class_names)
-
-    def find(name: int | str) -> int | None:
-        if isinstance(name, int):
-            return name if 0 <= name < len(class_names) else None
-        if exact[name] == 1:
-            return class_names.index(name)
-        candidates = synonyms[_plain(str(name))]
-        return next(iter(candidates)) if len(candidates) == 1 else None
-
+    find = _output_finder(class_names)
     matched = {label: find((class_map or {}).get(label, label)) for label in labels}
     unmatched = sorted(label for label, index in matched.items() if index is None)
     if unmatched and class_map is not None:
-        raise InputError(
-            f"The class map does not send {unmatched[0]!r} to one of the model's outputs. "
-            f"Give it a class name, or a number from 0 to {len(class_names) - 1}."
-        )
+        raise _not_mapped(unmatched[0], class_names)
     return None if unmatched or not matched else matched  # pyright: ignore[reportReturnType]
+
+
+def find_pools(class_map: ClassMap, class_names: Sequence[str]) -> dict[str, list[int]] | None:
+    """The outputs that make up each label, if the map gives any label a list of them."""
+    if all(isinstance(members, int | str) for members in class_map.values()):
+        return None
+    find, pools = _output_finder(class_names), {}
+    for label, members in class_map.items():
+        pools[label] = list(map(find, members if isinstance(members, list | tuple) else [members]))
+        if not pools[label] or None in pools[label]:
+            raise _not_mapped(label, class_names)
+    return pools
+
+
+def match_classes(
+    data: DataSet, model: Classifier, finetune: bool, class_map: ClassMap | None
+) -> tuple[Classifier, dict[str, int] | None]:
+    """The classifier, pooled if a map says so, and its output for each label if all have one."""
+    names = sorted({scene.label for scene in data.scenes if scene.label is not None})
+    if finetune:
+        if class_map is not None:
+            raise InputError(
+                "--finetune makes an output for each class, so leave out the class map."
+            )
+        return model, {name: index for index, name in enumerate(names)}
+    if class_map is None and len(model.class_names) == _IMAGENET_CLASSES:
+        class_map = data.imagenet_map
+    if class_map and (pools := find_pools(class_map, model.class_names)):
+        model, class_map = model.pooled(pools), {}
+    if len(model.class_names) < 2:
+        raise InputError(f"{model.name} has one output, so it cannot flicker. Give two or more.")
+    if any(scene.label is None for scene in data.scenes):
+        return model, None
+    others = {x for scene in data.scenes for frame in scene.frame_labels or () for x in frame}
+    return model, match_labels(sorted(others.union(names)), model.class_names, class_map)

@@ -1,14 +1,15 @@
 """Labelled objects rendered from many viewpoints, after the paper's SyntheticObjectron."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 
-from wpjax.imaging.camera import Camera, look_at
+from wpjax.imaging.camera import Camera, look_at, orbit
 from wpjax.imaging.rendering import BOX, CYLINDER, ELLIPSOID, Part, World, render
-from wpjax.scenes.scene import Frame, Scene
+from wpjax.scenes.scene import Frame, Scene, evenly_spaced
+from wpjax.scenes.video import DEFAULT_FRAMES
 
 # Each part: its kind, centre, half-extents, and tilt about the x axis in degrees.
 _OBJECTS = {
@@ -44,39 +45,58 @@ _OBJECTS = {
     ],
 }
 _NUM_PARTS = max(map(len, _OBJECTS.values()))
-_SUPERSAMPLING = 2
+_SUPERSAMPLING, _FOCAL, _RINGS, _RING_VIEWS = 2, 1.4, 13, 36
+DOME_VIEWS = _RINGS * _RING_VIEWS
+CENTRE = np.array([0, 0.5, 0])
 
 
 def rendered_scenes(
-    scenes_per_class: int = 60, num_frames: int = 21, size: int = 32, seed: int = 0
+    scenes_per_class: int = 60,
+    num_frames: int | None = None,
+    size: int = 32,
+    seed: int = 0,
+    *,
+    num_points: int = 0,
+    dome: bool = False,
 ) -> list[Scene]:
     """Objects of six classes, each filmed along an arc, with depth and camera poses.
 
     Proportions, colours, floor and light differ between scenes. Some views hide what tells two
     classes apart, such as a cup's handle or a camera's lens.
+
+    Args:
+        num_frames: By default 21 of an arc, or all of a dome.
+        num_points: Give the depth at this many random pixels only.
+        dome: In place of the arc, 468 viewpoints all around: 13 heights of 36 each.
     """
+    count = num_frames or (DOME_VIEWS if dome else DEFAULT_FRAMES)
+    film_fn = functools.partial(_film, _dome if dome else _random_arc, count, size, num_points)
     return [
-        Scene(
-            f"{label}/{index}",
-            functools.partial(_film, label, (seed, position, index), num_frames, size),
-            label,
-        )
+        Scene(f"{label}/{index}", functools.partial(film_fn, label, (seed, position, index)), label)
         for position, label in enumerate(_OBJECTS)
         for index in range(scenes_per_class)
     ]
 
 
-def _film(label: str, seed: Sequence[int], num_frames: int, size: int) -> Iterator[Frame]:
-    rng = np.random.default_rng(seed)
+def _film(
+    path_fn: Callable[[np.random.Generator, int, int], Iterator[Camera]],
+    num_frames: int,
+    size: int,
+    num_points: int,
+    label: str,
+    seed: Sequence[int],
+) -> Iterator[Frame]:
+    rng, points_rng = np.random.default_rng(seed), np.random.default_rng([*seed, 1])
     world = _random_world(label, rng)
-    for camera in _random_arc(rng, num_frames, size):
+    for camera in path_fn(rng, num_frames, size):
         # Colour is averaged over finer rays. Depth is not, as that would invent surfaces at edges.
-        fine = camera.intrinsics * np.array([[_SUPERSAMPLING], [_SUPERSAMPLING], [1]], np.float32)
-        colour, _ = render(world, camera._replace(intrinsics=fine), _SUPERSAMPLING * size)
-        image = Image.fromarray((255 * np.asarray(colour)).round().astype(np.uint8))
-        yield Frame(
-            image.reduce(_SUPERSAMPLING), np.asarray(render(world, camera, size)[1]), camera
-        )
+        fine = camera.zoomed(_SUPERSAMPLING, _SUPERSAMPLING)
+        colour = np.asarray(render(world, fine, _SUPERSAMPLING * size)[0])
+        depth = np.asarray(render(world, camera, size)[1])
+        if num_points:
+            depth = depth * (points_rng.permutation(size * size) < num_points).reshape(size, size)
+        image = Image.fromarray((255 * colour).round().astype(np.uint8))
+        yield Frame(image.reduce(_SUPERSAMPLING), depth, camera)
 
 
 def _random_world(label: str, rng: np.random.Generator) -> World:
@@ -105,6 +125,14 @@ def _random_arc(rng: np.random.Generator, num_frames: int, size: int) -> Iterato
     elevations = np.linspace(rng.uniform(0.2, 0.8), rng.uniform(0.2, 0.8), num_frames)
     distances = np.linspace(rng.uniform(2.6, 3.6), rng.uniform(2.6, 3.6), num_frames)
     for azimuth, elevation, distance in zip(azimuths, elevations, distances, strict=True):
-        target = np.array([0, 0.5, 0]) + rng.normal(0, 0.04, 3)
-        outwards = np.array([np.sin(azimuth), np.tan(elevation), np.cos(azimuth)])
-        yield look_at(target + distance * np.cos(elevation) * outwards, target, 1.4 * size, size)
+        target = CENTRE + rng.normal(0, 0.04, 3)
+        yield look_at(target + orbit(azimuth, elevation, distance), target, _FOCAL * size, size)
+
+
+def _dome(rng: np.random.Generator, num_frames: int, size: int) -> Iterator[Camera]:
+    """Ring after ring, from low to high, at the heights and the mean distance of the arcs."""
+    start, elevations = rng.uniform(0, 2 * np.pi), np.linspace(0.2, 0.8, _RINGS)
+    for view in evenly_spaced(DOME_VIEWS, num_frames):
+        ring, step = divmod(int(view), _RING_VIEWS)
+        offset = orbit(start + 2 * np.pi * step / _RING_VIEWS, elevations[ring], 3.1)
+        yield look_at(CENTRE + offset, CENTRE, _FOCAL * size, size)

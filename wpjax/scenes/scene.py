@@ -1,25 +1,42 @@
 """A scene: several images of one thing, read only when they are asked for."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
+from wpjax.errors import InputError
 from wpjax.imaging.camera import Camera
 
+T = TypeVar("T")
 Split = Literal["train", "val", "test"]
+# For each label: the number or the name of the model's output, or several whose maximum counts.
+ClassMap = Mapping[str, int | str | Sequence[int | str]]
 MAX_FRAMES = 10_000
+SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 class Frame(NamedTuple):
-    """An upright RGB image, with its depth along the optical axis and its camera if known."""
+    """An upright RGB image, and what is known of its geometry.
+
+    Attributes:
+        depth: Along the optical axis, at any resolution. Zero and NaN stand for unknown.
+        points: In place of a map: each point's column and row, in pixels, and its depth.
+    """
 
     image: Image.Image
-    depth: Float[np.ndarray, "height width"] | None = None
+    depth: Float[np.ndarray, "rows columns"] | None = None
     camera: Camera | None = None
+    points: Float[np.ndarray, "points 3"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +48,41 @@ class Scene:
         read: Yields the frames.
         label: The name of the true class, if known.
         split: `None` leaves the choice to `assign_splits`.
+        group: Scenes of one group stay in one split.
+        frame_labels: If frames can show several classes: for each, all that count as right.
     """
 
     name: str
     read: Callable[[], Iterable[Frame]] = dataclasses.field(repr=False)
     label: str | None = None
     split: Split | None = None
+    group: str | None = None
+    frame_labels: Sequence[Sequence[str]] | None = dataclasses.field(default=None, repr=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSet:
+    """Scenes, and what their source says about them.
+
+    Attributes:
+        missing: A sentence for each part of a published data set that was not found.
+        imagenet_map: How ImageNet's 1,000 classes make up the labels.
+    """
+
+    scenes: Sequence[Scene] = dataclasses.field(repr=False)
+    missing: Sequence[str] = ()
+    imagenet_map: ClassMap | None = dataclasses.field(default=None, repr=False)
+
+    @functools.cached_property
+    def has_splits(self) -> bool:
+        """Whether the source divides its scenes. A single split counts as none."""
+        return len({scene.split for scene in self.scenes}) > 1
+
+
+def missing_sentence(absent: Sequence[object], total: int, what: str) -> list[str]:
+    """One sentence that counts and names what is absent, or none."""
+    named = ", ".join(map(str, absent[:3])) + ", …" * (len(absent) > 3)
+    return [f"{len(absent):,} of {total:,} {what} are missing: {named}."] if absent else []
 
 
 def evenly_spaced(available: int, wanted: int | None) -> Int[np.ndarray, "frames"]:
@@ -44,3 +90,25 @@ def evenly_spaced(available: int, wanted: int | None) -> Int[np.ndarray, "frames
     if wanted is None or wanted >= available:
         return np.arange(available)
     return np.linspace(0, available - 1, wanted).round().astype(int)
+
+
+def check_sampling(num_frames: int | None, window: float | None) -> None:
+    if not (num_frames is None or 2 <= num_frames <= MAX_FRAMES) or not (
+        window is None or window > 0
+    ):
+        raise InputError(
+            f"A scene needs at least two frames and at most {MAX_FRAMES:,}, and a window of "
+            "positive length."
+        )
+
+
+def pick_frames(scene: object, frames: Sequence[T], wanted: int | None) -> list[T]:
+    """Evenly spaced frames, within the limit for one scene."""
+    if len(picked := evenly_spaced(len(frames), wanted)) > MAX_FRAMES:
+        raise InputError(f"{scene} has over {MAX_FRAMES:,} frames. Pick some with --frames.")
+    return [frames[index] for index in picked.tolist()]
+
+
+def stable_hash(name: str) -> bytes:
+    """Sorting by it is a shuffle that is the same on every machine, for every order of input."""
+    return hashlib.sha256(name.encode()).digest()

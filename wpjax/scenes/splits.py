@@ -1,11 +1,14 @@
 """Dividing scenes, never frames, between training, validation and test."""
 
 import collections
-import hashlib
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
 from wpjax.errors import InputError
-from wpjax.scenes.scene import Split
+from wpjax.scenes.scene import Split, stable_hash
 from wpjax.scenes.store import StoredScene
 
 _SHARES: dict[Split, int] = {"train": 5, "val": 2, "test": 3}
@@ -14,19 +17,41 @@ _MIN_CALIBRATION_SCENES = 9
 
 
 def stable_order(scenes: Sequence[StoredScene], salt: str = "") -> list[StoredScene]:
-    """A shuffle that is the same on every machine and for every order of the input."""
-    return sorted(scenes, key=lambda scene: hashlib.sha256((salt + scene.name).encode()).digest())
+    return sorted(scenes, key=lambda scene: stable_hash(salt + scene.name))
+
+
+def _units(scenes: Sequence[StoredScene], salt: str = "") -> list[list[StoredScene]]:
+    """Scenes that must stay together, as copies or as a group, in a stable random order."""
+    scenes, first_with = stable_order(scenes, salt), {}
+    links = [
+        (index, first_with.setdefault(tie, index))
+        for index, scene in enumerate(scenes)
+        for tie in _ties(scene)
+    ]
+    graph = sparse.coo_array((np.ones(len(links)), tuple(np.transpose(links))), (len(scenes),) * 2)
+    units = collections.defaultdict(list)
+    for scene, unit in zip(scenes, csgraph.connected_components(graph, False)[1], strict=True):
+        units[unit].append(scene)
+    return list(units.values())
+
+
+def _ties(scene: StoredScene) -> list[tuple[str, str]]:
+    group = [] if scene.group is None else [(f"belong to the group {scene.group}", "")]
+    return [("hold the same frames", scene.digest), *group]
 
 
 def assign_splits(scenes: Sequence[StoredScene]) -> list[StoredScene]:
     """Give every scene a split: 50/20/30 within each class, unless the source has its own.
 
     With training and test scenes only, validation takes 2/7 of the former. With training and
-    validation scenes only, test takes 3/5 of the latter. A single split counts as none.
+    validation scenes only, test takes 3/5 of the latter. A single split counts as none,
+    except that test scenes too few to divide stay test scenes.
     """
     given = {scene.split for scene in scenes}
     if len(given) > 1:
-        _refuse_copies_across_splits(scenes)
+        _refuse_ties_across_splits(scenes)
+    if given == {"test"} and len(scenes) < len(_SHARES):
+        return list(scenes)
     if None in given or len(given) == 1:
         pool, shares = scenes, _SHARES
     elif given == {"train", "test"}:
@@ -36,14 +61,14 @@ def assign_splits(scenes: Sequence[StoredScene]) -> list[StoredScene]:
     else:
         return list(scenes)
     dealt = _deal(pool, shares)  # pyright: ignore[reportArgumentType]
-    return [scene._replace(split=dealt.get(scene.digest, scene.split)) for scene in scenes]
+    return [scene._replace(split=dealt.get(scene.name, scene.split)) for scene in scenes]
 
 
 def _deal(scenes: Sequence[StoredScene], shares: Mapping[Split, int]) -> dict[str, Split]:
-    """A split for each distinct content, so that copies of a scene stay together."""
+    """A split for each scene's name. Shares are of units, which count under their first label."""
     by_class = collections.defaultdict(list)
-    for scene in {scene.digest: scene for scene in stable_order(scenes)}.values():
-        by_class[scene.label or ""].append(scene)
+    for unit in _units(scenes):
+        by_class[unit[0].label or ""].append(unit)
     total, dealt = sum(shares.values()), {}
     owed = dict.fromkeys(shares, 0)
     for _, members in sorted(by_class.items()):
@@ -57,24 +82,25 @@ def _deal(scenes: Sequence[StoredScene], shares: Mapping[Split, int]) -> dict[st
             counts[split] += 1
             owed[split] -= total
         splits = [split for split, count in counts.items() for _ in range(count)]
-        dealt |= {scene.digest: split for scene, split in zip(members, splits, strict=True)}
+        dealt |= {x.name: split for unit, split in zip(members, splits, strict=True) for x in unit}
     return dealt
 
 
-def _refuse_copies_across_splits(scenes: Sequence[StoredScene]) -> None:
-    first_seen: dict[str, StoredScene] = {}
+def _refuse_ties_across_splits(scenes: Sequence[StoredScene]) -> None:
+    first_with: dict[tuple[str, str], StoredScene] = {}
     for scene in scenes:
-        if (twin := first_seen.setdefault(scene.digest, scene)).split != scene.split:
-            raise InputError(
-                f"{twin.name} and {scene.name} hold the same frames but lie in different splits. "
-                "Remove one of them."
-            )
+        for tie in _ties(scene):
+            if (twin := first_with.setdefault(tie, scene)).split != scene.split:
+                raise InputError(
+                    f"{twin.name} and {scene.name} {tie[0]} but lie in different splits. "
+                    "Move or remove one of them."
+                )
 
 
 def calibration_names(validation: Sequence[StoredScene]) -> set[str]:
     """The validation scenes kept from every fit and choice, to set intervals and thresholds."""
-    count = len(validation) // 3
-    if count < _MIN_CALIBRATION_SCENES:
+    if len(validation) // 3 < _MIN_CALIBRATION_SCENES:
         return set()
-    held = {scene.digest for scene in stable_order(validation, salt="calibration")[:count]}
-    return {scene.name for scene in validation if scene.digest in held}
+    units = _units(validation, salt="calibration")
+    held = {scene.name for unit in units[: len(units) // 3] for scene in unit}
+    return held if len(held) >= _MIN_CALIBRATION_SCENES else set()

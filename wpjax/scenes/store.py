@@ -3,108 +3,114 @@
 import dataclasses
 import hashlib
 import itertools
-import math
 import os
-import threading
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8, UInt32
-from PIL import Image
+import safetensors.numpy
+from jaxtyping import Int, UInt8
 
 from wpjax.anchors import anchor_index
 from wpjax.errors import InputError
+from wpjax.imaging.camera import Camera
+from wpjax.imaging.depth import Geometry
 from wpjax.imaging.preprocessing import Preprocessing
 from wpjax.networks.training import Examples
 from wpjax.progress import track
 from wpjax.scenes.scene import Scene, Split
+from wpjax.scenes.views import Views, geometry_of
+from wpjax.scratch import Scratch
+from wpjax.trees import flatten
 
-
-@dataclasses.dataclass(frozen=True)
-class Views:
-    """Single images, each of another scene: all that a method sees when it predicts.
-
-    Attributes:
-        pixels: The crops that the classifier sees.
-        resized: The same images before the crop.
-        sizes: Their height and width as they were taken.
-        other_logits: The classifier's logits on further frames of each scene, for a second look.
-        known_samples: The logit samples of these views that methods in `uses` have already drawn.
-    """
-
-    pixels: UInt8[np.ndarray, "views height width 3"]
-    resized: Sequence[UInt8[np.ndarray, "rows columns 3"]]
-    sizes: Int[np.ndarray, "views 2"]
-    other_logits: Float[np.ndarray, "views frames classes"] | None = None
-    known_samples: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-
-    @staticmethod
-    def of(images: Sequence[Image.Image], preprocessing: Preprocessing) -> "Views":
-        resized = [preprocessing.resize(image) for image in images]
-        sizes = np.array([image.size[::-1] for image in images])
-        return Views(np.stack([preprocessing.crop(image) for image in resized]), resized, sizes)
-
-    def __len__(self) -> int:
-        return len(self.pixels)
-
-    def seeds(self, seed: int) -> UInt32[np.ndarray, "views"]:
-        """A seed for each view that depends on its pixels, and not on its place or its company."""
-        digests = (hashlib.sha256(b"%d:" % seed + view.tobytes()).digest() for view in self.pixels)
-        return np.array([int.from_bytes(digest[:4]) for digest in digests], np.uint32)
+# What is remembered of a frame: its size as taken and as resized, and where its data lie.
+_FRAME = np.dtype(
+    [("size", "i4", 2), ("resized", "i4", 2), ("pixels", "i8"), ("geometry", "i8"), ("bytes", "i4")]
+)
+_SCENES_PER_CALL = 16
 
 
 class StoredScene(NamedTuple):
-    """What is remembered of a decoded scene."""
+    """What is remembered of a decoded scene.
+
+    Attributes:
+        digest: Of all its resized pixels.
+        geometry_digest: Of all its depth and cameras.
+        fingerprint: Of its first frame as it was taken, and so the same for every model.
+        has_depth: Whether its anchor has any.
+    """
 
     name: str
     label: str | None
     split: Split | None
-    digest: str  # Of all its pixels.
-    sizes: Int[np.ndarray, "frames 2"]  # As taken.
-    resized_sizes: Int[np.ndarray, "frames 2"]
-    offsets: Int[np.ndarray, "frames"]
+    digest: str
+    frames: np.ndarray
+    group: str | None = None
+    frame_labels: Sequence[Sequence[str]] | None = None
+    geometry_digest: int = 0
+    fingerprint: int = 0
+    has_depth: bool = False
 
     @property
     def num_frames(self) -> int:
-        return len(self.offsets)
+        return len(self.frames)
 
 
+@dataclasses.dataclass(frozen=True)
 class _Store:
-    """Resized frames in one file, which several threads may use."""
-
-    def __init__(self, file: IO[bytes], preprocessing: Preprocessing) -> None:
-        self.file, self.preprocessing, self.lock = file, preprocessing, threading.Lock()
+    scratch: Scratch
+    preprocessing: Preprocessing
 
     def add(self, scene: Scene) -> StoredScene:
-        digest, rows = hashlib.sha256(), []
+        digest, geometry_digest, fingerprint, rows, has_depth = hashlib.sha256(), 0, 0, [], []
         for frame in scene.read():
-            resized = self.preprocessing.resize(frame.image)
+            try:
+                resized = self.preprocessing.resize(frame.image)
+            except InputError as error:
+                raise InputError(f"In {scene.name}: {error}") from error
+            geometry = geometry_of(frame, self.preprocessing)
+            packed = np.frombuffer(_pack(geometry) if geometry else b"", np.uint8)
             digest.update(resized.data)
-            with self.lock:
-                rows.append(
-                    (*frame.image.size[::-1], *resized.shape[:2], self.file.seek(0, os.SEEK_END))
-                )
-                self.file.write(resized.data)
+            geometry_digest = zlib.crc32(packed.data, geometry_digest)
+            fingerprint = fingerprint if rows else zlib.crc32(frame.image.tobytes())
+            has_depth.append(bool(geometry and geometry.has_depth))
+            places = self.scratch.put(resized), self.scratch.put(packed) if geometry else 0
+            rows.append((frame.image.size[::-1], resized.shape[:2], *places, len(packed)))
         if not rows:
             raise InputError(f"The scene {scene.name} has no frames. Remove it.")
-        table = np.array(rows)
+        if scene.frame_labels is not None and len(scene.frame_labels) != len(rows):
+            raise InputError(f"The scene {scene.name} needs labels for each of {len(rows)} frames.")
         return StoredScene(
             scene.name,
             scene.label,
             scene.split,
             digest.hexdigest(),
-            table[:, :2],
-            table[:, 2:4],
-            table[:, 4],
+            np.array(rows, _FRAME),
+            scene.group,
+            scene.frame_labels,
+            geometry_digest,
+            fingerprint,
+            has_depth[anchor_index(len(rows))],
         )
 
-    def resized(self, scene: StoredScene, frame: int) -> UInt8[np.ndarray, "rows columns 3"]:
-        shape = (*scene.resized_sizes[frame], 3)
-        with self.lock:
-            self.file.seek(scene.offsets[frame])
-            return np.frombuffer(self.file.read(math.prod(shape)), np.uint8).reshape(shape)
+    def resized(self, frame: np.void) -> UInt8[np.ndarray, "rows columns 3"]:
+        return self.scratch.get(frame["pixels"], (*frame["resized"].tolist(), 3))
+
+    def geometry(self, frame: np.void) -> Geometry | None:
+        if not frame["bytes"]:
+            return None
+        packed = self.scratch.get(frame["geometry"], (int(frame["bytes"]),))
+        arrays = safetensors.numpy.load(zlib.decompress(packed.data))
+        return Geometry(arrays.pop("depth"), Camera(**arrays))
+
+
+def _pack(geometry: Geometry) -> bytes:
+    """Compressed, as a sparse map is nearly all NaN."""
+    arrays = flatten({"depth": geometry.depth, **geometry.camera._asdict()})
+    contiguous = {name: np.ascontiguousarray(x, np.float32) for name, x in arrays.items()}
+    return zlib.compress(safetensors.numpy.save(contiguous), 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,17 +122,27 @@ class SceneSet:
 
     @staticmethod
     def decode(
-        scenes: Sequence[Scene], preprocessing: Preprocessing, file: IO[bytes]
+        scenes: Sequence[Scene],
+        preprocessing: Preprocessing,
+        scratch: Scratch,
+        meanwhile_fn: Callable[["SceneSet"], object] | None = None,
     ) -> "SceneSet":
-        """Read every frame into `file`, so that a bad one shows before any long work."""
-        store = _Store(file, preprocessing)
+        """Read every frame, so that a bad one shows before any long work.
+
+        Args:
+            meanwhile_fn: Gets some decoded scenes at a time, for as long as others are being read.
+        """
+        store, stored = _Store(scratch, preprocessing), []
         pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
         try:
-            return SceneSet(
-                list(track(pool.map(store.add, scenes), "Reading scenes", len(scenes))), store
-            )
+            futures = [pool.submit(store.add, scene) for scene in scenes]
+            for future in track(futures, "Reading scenes", len(futures)):
+                stored.append(future.result())
+                if meanwhile_fn and len(stored) % _SCENES_PER_CALL == 0 and not futures[-1].done():
+                    meanwhile_fn(SceneSet(stored[-_SCENES_PER_CALL:], store))
         finally:
             pool.shutdown(cancel_futures=True)
+        return SceneSet(stored, store)
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -147,11 +163,22 @@ class SceneSet:
     def frame_counts(self) -> Int[np.ndarray, "scenes"]:
         return np.array([scene.num_frames for scene in self], int)
 
+    def pixels(
+        self, frames: Sequence[tuple[StoredScene, int]]
+    ) -> UInt8[np.ndarray, "frames height width 3"]:
+        """The crops of some frames, each given by its scene and its place in it."""
+        crop_fn = self._store.preprocessing.crop
+        return np.stack([crop_fn(self._store.resized(x.frames[place])) for x, place in frames])
+
     def views(self, frames: Sequence[tuple[StoredScene, int]]) -> Views:
-        """Some frames, each given by its scene and its place in it."""
-        resized = [self._store.resized(scene, frame) for scene, frame in frames]
-        pixels = np.stack([self._store.preprocessing.crop(image) for image in resized])
-        return Views(pixels, resized, np.array([scene.sizes[frame] for scene, frame in frames]))
+        """`pixels`, with all else that is known of those frames."""
+        rows = [scene.frames[place] for scene, place in frames]
+        return Views(
+            self.pixels(frames),
+            list(map(self._store.resized, rows)),
+            np.array([row["size"] for row in rows]),
+            list(map(self._store.geometry, rows)),
+        )
 
     def anchors(self) -> Views:
         return self.views([(scene, anchor_index(scene.num_frames)) for scene in self])
@@ -160,12 +187,19 @@ class SceneSet:
         """The scenes as training data, given the output for each class name."""
 
         def read(scenes: np.ndarray, frames: np.ndarray) -> np.ndarray:
-            return self.views(
-                [(self.scenes[i], j) for i, j in zip(scenes, frames, strict=True)]
-            ).pixels
+            return self.pixels([(self.scenes[i], j) for i, j in zip(scenes, frames, strict=True)])
 
         outputs = np.array([labels[str(scene.label)] for scene in self], np.int32)
         return Examples(outputs, self.frame_counts, read)
+
+    def pairs(self, rng: np.random.Generator) -> Iterator[list[tuple[StoredScene, int]]]:
+        """Endless pairs of an anchor and another frame. Each epoch has one from each scene."""
+        usable = [scene for scene in self if scene.num_frames > 1]
+        while usable:
+            for scene in (usable[index] for index in rng.permutation(len(usable))):
+                anchor = anchor_index(scene.num_frames)
+                other = (anchor + int(rng.integers(1, scene.num_frames))) % scene.num_frames
+                yield [(scene, anchor), (scene, other)]
 
     def batches(self, size: int) -> list["SceneSet"]:
         return [self.with_scenes(self.scenes[i : i + size]) for i in range(0, len(self), size)]
@@ -174,4 +208,4 @@ class SceneSet:
         """Every frame of every scene in order, `size` at a time."""
         frames = ((scene, frame) for scene in self for frame in range(scene.num_frames))
         while batch := list(itertools.islice(frames, size)):
-            yield self.views(batch).pixels
+            yield self.pixels(batch)

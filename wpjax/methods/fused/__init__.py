@@ -12,13 +12,12 @@ from wpjax.methods.fused.borrowing import Lenders
 from wpjax.methods.fused.combination import Combination
 from wpjax.methods.fused.evidence import Evidence, appearance
 from wpjax.methods.fused.regression import MedianRegression
-from wpjax.methods.interface import SCENES_PER_BATCH, Context, Fit, Method, Paragon
+from wpjax.methods.interface import Context, Fit, Method, Paragon
 from wpjax.methods.nuisance import Nuisance
 from wpjax.metrics.posterior import Posterior
-from wpjax.networks.model import Model
-from wpjax.progress import track
+from wpjax.networks.classifier import Classifier
 from wpjax.scenes.splits import stable_order
-from wpjax.scenes.store import Views
+from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 LOOK_COUNTS = (1, 2, 3, 5, 9)  # A combination is fitted for each. More frames use the last.
@@ -87,7 +86,7 @@ class Fused(Method):
             combinations[str(count)] = fitted.calibrated(checked.measures, truth)
         return Fit(_to_state(combinations), validation)
 
-    def predict(self, state: Tree, classifier: Model, views: Views, seed: int) -> Posterior:
+    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
         looks = classifier.classify(views.pixels)[:, None]
         if views.other_logits is not None:
             looks = np.concatenate([looks, views.other_logits], axis=1)
@@ -98,18 +97,15 @@ class Fused(Method):
         return _from_state(state, count).predict(evidence)
 
     def _gather(self, context: Context, paragon: Paragon) -> Evidence:
-        batches, parts = paragon.scenes.batches(SCENES_PER_BATCH), []
-        for views in map(
-            context.anchors, track(batches, "Gathering evidence (fused)", len(batches))
-        ):
+        def evidence_fn(views: Views) -> tuple[np.ndarray, np.ndarray]:
             samples = _samples(context.states["nuisance"], context.classifier, views, context.seed)
-            parts.append((samples, appearance(views)))
-        return Evidence(
-            paragon.anchor_logits[:, None], *map(np.concatenate, zip(*parts, strict=True))
-        )
+            return samples, appearance(views)
+
+        found = context.map_anchors(evidence_fn, paragon.scenes, "Gathering evidence (fused)")
+        return Evidence(paragon.anchor_logits[:, None], *found)
 
 
-def _samples(state: Tree, classifier: Model, views: Views, seed: int) -> np.ndarray:
+def _samples(state: Tree, classifier: Classifier, views: Views, seed: int) -> np.ndarray:
     samples = views.known_samples.get("nuisance")
     samples = (
         Nuisance().predict(state, classifier, views, seed).logit_samples

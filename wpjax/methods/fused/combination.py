@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from wpjax.conformal.threshold import conformal_threshold, scores_needed
+from wpjax.conformal.threshold import ALPHA, conformal_threshold, scores_needed
 from wpjax.methods.fused.borrowing import Lenders
 from wpjax.methods.fused.evidence import Evidence
 from wpjax.methods.fused.regression import MedianRegression
 from wpjax.metrics.measures import Measures
 from wpjax.metrics.posterior import Intervals, Posterior
 
-ALPHA = 0.1
 _FOLDS = 5
 _ERROR_FLOOR = 0.02
 # With this many scenes the regression has half of its full weight, which is a half.

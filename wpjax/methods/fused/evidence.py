@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from wpjax.methods.margin import top_two_gap
+from wpjax.methods.isotonic import top_two_gap
 from wpjax.metrics.measures import scene_measures
-from wpjax.scenes.store import Views
+from wpjax.scenes.views import Views
 
 TOP_CLASSES = 12  # The measures are nearly always decided among a few.
 

@@ -1,0 +1,75 @@
+"""What a camera would see from a little way off, given one image and its depth (§3.2)."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.spatial.transform import Rotation
+from jaxtyping import Float, PRNGKeyArray
+
+from wpjax.imaging.camera import Camera
+from wpjax.imaging.warps import Picture, inpaint, sample
+
+Depth = Float[Array, "height width"]
+# A point is hidden if something lies in front of it by more than this share of its depth.
+_SAME_SURFACE = 0.05
+
+
+def random_pose(
+    key: PRNGKeyArray, max_shift: Float[Array, ""], max_degrees: float
+) -> Float[Array, "4 4"]:
+    """Uniform shifts along each axis, and uniform roll, pitch and yaw."""
+    shift, angles = jax.random.uniform(key, (2, 3), minval=-1, maxval=1)
+    rotation = Rotation.from_euler("xyz", max_degrees * angles, degrees=True).as_matrix()
+    return jnp.eye(4).at[:3].set(jnp.concatenate([rotation, max_shift * shift[:, None]], axis=1))
+
+
+@jax.jit
+def reproject(
+    image: Picture, depth: Depth, intrinsics: Float[Array, "3 3"], pose: Float[Array, "4 4"]
+) -> Picture:
+    """Render an image from a camera at `pose` in its own camera's frame, and inpaint the holes.
+
+    A z-buffer finds the surface that each new pixel sees. Its colour is then read between the old
+    pixels, which is sharper than moving colours to the nearest new pixel.
+
+    Args:
+        depth: Along the optical axis, positive everywhere, in the units of `pose`.
+
+    Example:
+        A step of 1 to the right moves a plane at depth 4 to the left by fx / 4 pixels.
+
+        >>> import numpy as np, wpjax
+        >>> image, pose = np.zeros((4, 8, 3)), np.eye(4)
+        >>> image[:, 5], pose[0, 3] = 1, 1
+        >>> moved = wpjax.reproject(image, np.full((4, 8), 4.0), np.diag([8.0, 8, 1]), pose)
+        >>> int(moved[0, :, 0].argmax())
+        3
+    """
+    old, new = Camera(intrinsics, jnp.eye(4)), Camera(intrinsics, pose)
+    seen = _z_buffer(*new.project(old.unproject(depth)))
+    # Where a surface has stretched, gaps open in it. Where it has moved aside, what shows lies
+    # behind it. So a gap takes the depth of its farther neighbours.
+    is_hit = jnp.isfinite(seen)
+    seen = jnp.where(is_hit, seen, depth.mean())
+    seen = inpaint(seen[..., None], is_hit * _favour_far(seen))[..., 0]
+    rows, columns, distances = old.project(new.unproject(seen))
+    read = sample(jnp.concatenate([image, depth[..., None]], axis=-1), rows, columns)
+    is_shown = is_hit | (read[..., 3] > (1 - _SAME_SURFACE) * distances)
+    known = is_shown & is_inside(rows, columns, depth.shape)
+    return inpaint(read[..., :3], known * _favour_far(seen))
+
+
+def is_inside(rows: Array, columns: Array, shape: tuple[int, ...]) -> Array:
+    return (rows >= -0.5) & (rows < shape[0] - 0.5) & (columns >= -0.5) & (columns < shape[1] - 0.5)
+
+
+def _z_buffer(rows: Array, columns: Array, distances: Depth) -> Depth:
+    """The least distance that lands on each pixel, infinite where none does."""
+    lands = is_inside(rows, columns, distances.shape) & (distances > 0)
+    places = (jnp.floor(x + 0.5).astype(jnp.int32) for x in (rows, columns))
+    nearest = jnp.full_like(distances, jnp.inf).at[tuple(places)]
+    return nearest.min(jnp.where(lands, distances, jnp.inf), mode="clip")
+
+
+def _favour_far(depth: Depth) -> Depth:
+    return jnp.clip(depth / depth.mean(), 0.05, 20) ** 4

@@ -1,0 +1,122 @@
+"""A conditional prior network (§2.2.1): which optical flows are likely for this image."""
+
+import dataclasses
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray
+
+from wpjax.imaging.warps import Picture, halve
+from wpjax.methods.interface import NUM_SAMPLES, Context, Fit, Method
+from wpjax.methods.pairs import Pairs, draw_pairs, pair_recipe, training_scenes
+from wpjax.methods.sampling import classified, imagine
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.blueprint import Blueprint
+from wpjax.networks.classifier import Classifier
+from wpjax.networks.layers import Perceptron
+from wpjax.networks.lowering import lowered
+from wpjax.networks.training import train
+from wpjax.networks.view_models import (
+    CODE,
+    FEATURES,
+    SIDE,
+    Editor,
+    Pictures,
+    Reader,
+    apply_edits,
+    contrast,
+    paired,
+    standardized,
+)
+from wpjax.scenes.views import Views
+from wpjax.trees import Tree
+
+# Neighbouring pixels' errors go together, so an image counts as this many observations.
+_OBSERVATIONS = 40
+_ROUGHNESS, _VALIDATION_BATCHES = 100, 8
+
+
+class FlowModel(nnx.Module):
+    """A conditional variational autoencoder of the flow and the gain from an anchor to a frame."""
+
+    def __init__(self, rngs: nnx.Rngs) -> None:
+        self.reader, self.prior = Reader(3, FEATURES, rngs), Perceptron((FEATURES, 2 * CODE), rngs)
+        self.posterior, self.editor = Reader(9, 2 * CODE, rngs), Editor(False, rngs)
+
+    def condition(self, anchors: Pictures) -> tuple[Array, Array, Array]:
+        """The anchors' features, and the means and log deviations of their codes."""
+        features = jnp.tanh(self.reader(standardized(anchors, anchors)))
+        return features, *jnp.split(self.prior(features), 2, axis=1)  # pyright: ignore
+
+    def loss(self, anchors: Pictures, frames: Pictures, key: PRNGKeyArray) -> Array:
+        """The negative evidence lower bound, for photometric errors of unknown size."""
+        features, mean, log_deviation = self.condition(anchors)
+        # The posterior is written in units of the prior, which keeps their divergence simple.
+        shift, log_ratio = jnp.split(self.posterior(paired(anchors, frames)), 2, axis=1)
+        standard = shift + jnp.exp(log_ratio) * jax.random.normal(key, shift.shape)
+        divergence = jnp.sum((shift**2 + jnp.exp(2 * log_ratio) - 1) / 2 - log_ratio, axis=1)
+        edits = self.editor(mean + jnp.exp(log_deviation) * standard, features)
+        error = photometric_error(apply_edits(edits, anchors), frames)
+        bends = (jnp.abs(jnp.diff(edits.flow, 2, axis)).mean() for axis in (1, 2))
+        return jnp.mean(_OBSERVATIONS * jnp.log(error) + divergence) + _ROUGHNESS * sum(bends)
+
+
+FLOW_MODEL = Blueprint(FlowModel)
+
+
+def photometric_error(views: Pictures, frames: Pictures) -> Float[Array, "images"]:
+    """The mean absolute error at three scales, in deviations of the frame."""
+    errors = itertools.accumulate(range(2), lambda x, _: halve(x), initial=views - frames)
+    return (
+        jnp.stack([jnp.abs(x / contrast(frames)).mean(axis=(1, 2, 3)) for x in errors]).mean(0)
+        + 1e-3
+    )
+
+
+@jax.jit
+def _loss(weights: Tree, state: None, frozen: None, pairs: Pairs) -> tuple[Array, None]:
+    loss_fn = lowered(lambda w, *x: FLOW_MODEL.assemble(w).loss(*x))
+    return loss_fn(weights, *pairs.pictures(SIDE), jax.random.key(pairs.seed)), None
+
+
+@dataclasses.dataclass(frozen=True)
+class FlowPrior(Method):
+    """The classifier's logits on warps of the anchor, drawn from a model of pairs of frames.
+
+    Attributes:
+        steps: Of training. By default they grow with the scenes.
+    """
+
+    num_samples: int = NUM_SAMPLES
+    steps: int | None = None
+
+    def fit(self, context: Context) -> Fit:
+        scenes, recipe = training_scenes(context), pair_recipe(2e-3, self.steps)
+        held_out = draw_pairs(context.validation, recipe.batch_size, context.seed)
+        checked = list(itertools.islice(held_out, _VALIDATION_BATCHES))
+        weights, _ = train(
+            _loss,
+            recipe.build(len(scenes)),
+            FLOW_MODEL.initialize(context.seed, {"out": 0.1})[0],
+            draw_pairs(scenes, recipe.batch_size, context.seed),
+            recipe.checkpoints(len(scenes)),
+            score_fn=lambda weights, _: (
+                -np.mean([_loss(weights, None, None, x)[0] for x in checked])
+            ),
+            description="Training the flow prior",
+        )
+        return Fit(weights)
+
+    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
+        return classified(classifier, imagine(FlowPrior._sample, self, state, views, seed))
+
+    def _sample(self, weights: Tree, anchor: Picture, key: PRNGKeyArray) -> Pictures:
+        model = FLOW_MODEL.assemble(weights)
+        features, mean, log_deviation = model.condition(anchor[None])
+        codes = mean + jnp.exp(log_deviation) * jax.random.normal(key, (self.num_samples, CODE))
+        edits = model.editor(codes, features.repeat(self.num_samples, axis=0))
+        return jax.vmap(lambda edit: edit(anchor))(edits)

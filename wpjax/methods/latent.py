@@ -1,0 +1,117 @@
+"""GAN ensembling (A.3, Chai et al. 2021): find the anchor's latent code, and move it."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jaxtyping import Float, PRNGKeyArray
+
+from wpjax.imaging.warps import Picture, resize
+from wpjax.methods.gan import GENERATOR
+from wpjax.methods.interface import NUM_SAMPLES, Context, Fit, Method
+from wpjax.methods.sampling import classified, imagine
+from wpjax.metrics.gaussian import covariance_root
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.classifier import Classifier
+from wpjax.networks.lowering import lowered
+from wpjax.scenes.views import Views
+from wpjax.trees import Tree
+
+Code = Float[Array, "code"]
+_CODES, _PRIOR_WEIGHT = 4096, 1e-4
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Latent(Method):
+    """The settings and the steps that do not depend on the generator."""
+
+    components: int | None = None
+    scale: float = 1.0
+    projection_steps: int = 40
+    num_samples: int = NUM_SAMPLES
+
+    @abc.abstractmethod
+    def _draw_codes(self, context: Context, key: PRNGKeyArray) -> Float[Any, "codes code"]: ...
+
+    @abc.abstractmethod
+    def _generate(self, state: Tree, code: Code, anchor: Picture) -> Picture: ...
+
+    def fit(self, context: Context) -> Fit:
+        codes = np.asarray(self._draw_codes(context, jax.random.key(context.seed)), np.float64)
+        covariance = np.atleast_2d(np.cov(codes, rowvar=False))
+        if self.components is None:
+            moves = np.sqrt(np.trace(covariance) / len(covariance)) * np.eye(len(covariance))
+        else:
+            variances, directions = (x[..., -self.components :] for x in np.linalg.eigh(covariance))
+            moves = (directions * np.sqrt(variances.clip(0))).T
+        arrays = {"mean": codes.mean(axis=0), "root": covariance_root(covariance), "moves": moves}
+        return Fit({name: x.astype(np.float32) for name, x in arrays.items()})
+
+    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
+        return classified(classifier, imagine(_Latent._sample, self, state, views, seed))
+
+    def _sample(self, state: Tree, anchor: Picture, key: PRNGKeyArray) -> Array:
+        def view(code: Code) -> Picture:
+            return resize(lowered(self._generate)(state, code, anchor), anchor.shape[:2])
+
+        steps = jax.random.normal(key, (self.num_samples, len(state["moves"])))
+        code = self._project(view, state, anchor)
+        return jax.vmap(view)(code[None] + self.scale * steps @ state["moves"])
+
+    def _project(self, view_fn: Callable[[Code], Picture], state: Tree, anchor: Picture) -> Code:
+        """The likely code whose image is closest to the anchor, by Adam in whitened coordinates."""
+
+        def loss(white: Code) -> Array:
+            errors = view_fn(state["mean"] + state["root"] @ white) - anchor
+            return jnp.mean(errors**2) / (anchor.var() + 1e-4) + _PRIOR_WEIGHT * white @ white
+
+        optimizer = optax.adam(optax.cosine_decay_schedule(0.3, self.projection_steps), 0.7)
+
+        def step(_: Array, carry: Any) -> Any:
+            updates, moments = optimizer.update(jax.grad(loss)(carry[0]), carry[1])
+            return carry[0] + updates, moments
+
+        start = jnp.zeros_like(state["mean"])
+        white, _ = jax.lax.fori_loop(0, self.projection_steps, step, (start, optimizer.init(start)))
+        return state["mean"] + state["root"] @ white
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LatentEnsemble(_Latent):
+    """The classifier's logits on a generator's images near the one that is most like the anchor.
+
+    Attributes:
+        generate_fn: A JAX function of a code and the anchor, which it may ignore. It returns an
+            image of any size, from 0 to 1.
+        codes_fn: A function of a key and a count that draws codes as the generator expects them.
+        components: Move along this many principal components of the codes. `None` is isotropic.
+        scale: Of the moves, in deviations of the codes.
+    """
+
+    generate_fn: Callable[[Code, Picture], Picture]
+    codes_fn: Callable[[PRNGKeyArray, int], Float[Any, "codes code"]]
+
+    def _draw_codes(self, context: Context, key: PRNGKeyArray) -> Any:
+        return self.codes_fn(key, _CODES)
+
+    def _generate(self, state: Tree, code: Code, anchor: Picture) -> Picture:
+        return self.generate_fn(code, anchor)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GanEnsemble(_Latent):
+    """`LatentEnsemble` on the generator that `gan` trained."""
+
+    uses = ("gan",)
+
+    def _draw_codes(self, context: Context, key: PRNGKeyArray) -> Any:
+        return GENERATOR.assemble(context.states["gan"]).codes(key, _CODES)
+
+    def _generate(self, state: Tree, code: Code, anchor: Picture) -> Picture:
+        return GENERATOR.assemble(state["gan"])(code[None], anchor[None])[0]

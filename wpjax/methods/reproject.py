@@ -1,0 +1,128 @@
+"""3-D reprojection (§3.2, A.2): give the anchor depth, and move the camera a little."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax import Array
+from jaxtyping import PRNGKeyArray
+
+from wpjax.imaging.camera import Camera
+from wpjax.imaging.depth import DepthMap, Geometry
+from wpjax.imaging.reprojection import random_pose, reproject
+from wpjax.imaging.warps import Picture
+from wpjax.methods.interface import NUM_SAMPLES, Context, Fit, Method
+from wpjax.methods.sampling import classified, imagine
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.classifier import Classifier
+from wpjax.networks.completion import REFINER, Example, complete, completion_loss, hide_some
+from wpjax.networks.layers import SMALL_OUTPUT
+from wpjax.networks.recipes import Recipe
+from wpjax.networks.training import stack, train
+from wpjax.scenes.store import SceneSet
+from wpjax.scenes.views import Views
+from wpjax.trees import Tree
+
+_BATCH_SIZE, _CHECKED_SCENES = 8, 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Reproject(Method):
+    """The classifier's logits on the anchor as seen from nearby.
+
+    Sparse depth is completed by a network, if the training scenes have poses and it beats the
+    scaffold on validation scenes.
+
+    Attributes:
+        max_shift: Along each axis, in mean depths.
+        max_degrees: Of roll, pitch and yaw.
+        steps: Of training the completion. By default 100 epochs, within 600 to 30,000 steps.
+    """
+
+    max_shift: float = 0.05
+    max_degrees: float = 2.0
+    num_samples: int = NUM_SAMPLES
+    steps: int | None = None
+
+    needs = ("depth",)
+    works_unfitted = True
+
+    def fit(self, context: Context) -> Fit:
+        checked = context.anchors(context.validation.batches(_CHECKED_SCENES)[0])
+        scenes = context.train.where(lambda scene: scene.num_frames > 2 and scene.has_depth)
+        if not any(map(_is_sparse, checked.geometry)):
+            return Fit({})
+        if (weights := train_completion(scenes, self.steps, context.seed)) is None:
+            return Fit({})
+        errors = np.array([hidden_point_error(x, checked, context.seed) for x in (None, weights)])
+        return Fit({"errors": errors, "completion": weights if errors[1] < errors[0] else None})
+
+    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
+        weights, size = jax.device_put(state.get("completion")), views.pixels.shape[1:3]
+        depths = [_dense(weights, *x) for x in zip(views.pixels, views.geometry, strict=True)]
+        intrinsics = [
+            (x.camera if x else Camera.ordinary(*size)).intrinsics for x in views.geometry
+        ]
+        images = imagine(
+            Reproject._sample, self, None, views, seed, np.stack(depths), np.stack(intrinsics)
+        )
+        return classified(classifier, images)
+
+    def _sample(
+        self, state: None, anchor: Picture, key: PRNGKeyArray, depth: Array, intrinsics: Array
+    ) -> Array:
+        def view(key: PRNGKeyArray) -> Picture:
+            pose = random_pose(key, self.max_shift * depth.mean(), self.max_degrees)
+            return reproject(anchor, depth, intrinsics, pose)
+
+        return jax.vmap(view)(jax.random.split(key, self.num_samples))
+
+
+def _is_sparse(geometry: Geometry | None) -> bool:
+    return geometry is not None and geometry.has_depth and geometry.is_sparse
+
+
+def _dense(weights: Tree | None, pixels: np.ndarray, geometry: Geometry | None) -> DepthMap:
+    if geometry is None or not geometry.has_depth:
+        return np.ones(pixels.shape[:2], np.float32)  # The study allows a few such anchors.
+    return complete(weights if geometry.is_sparse else None, pixels, geometry.depth)
+
+
+def _examples(scenes: SceneSet, rng: np.random.Generator) -> Iterator[Example | None]:
+    """From each scene in turn, a frame and its two neighbours, or `None` if they lack geometry."""
+    for (scene, _), _ in scenes.pairs(rng):
+        middle = int(rng.integers(1, scene.num_frames - 1))
+        views = scenes.views([(scene, middle + step) for step in (0, -1, 1)])
+        posed = [x for x in views.geometry if x is not None and x.camera.pose is not None]
+        is_usable = len(posed) == 3 and _is_sparse(posed[0])
+        yield Example.of(views.pixels, posed, rng) if is_usable else None
+
+
+def train_completion(scenes: SceneSet, steps: int | None, seed: int) -> Tree | None:
+    """The completion network's weights, or `None` if the scenes have nothing to train on."""
+    examples = _examples(scenes, np.random.default_rng(seed))
+    if not any(itertools.islice(examples, len(scenes))):
+        return None
+    usable = filter(None, examples)
+    recipe = Recipe("adamw", 3e-3, 1e-2, 100, steps or 600, steps or 30_000, _BATCH_SIZE)
+    return train(
+        completion_loss,
+        recipe.build(len(scenes)),
+        REFINER.initialize(seed, SMALL_OUTPUT)[0],
+        (stack(list(itertools.islice(usable, _BATCH_SIZE))) for _ in itertools.count()),
+        recipe.checkpoints(len(scenes)),
+        description="Training the depth completion",
+    )[0]
+
+
+def hidden_point_error(weights: Tree | None, views: Views, seed: int) -> float:
+    """The mean absolute error of the log depth, at points that the completion is not shown."""
+    rng, errors = np.random.default_rng(seed), [np.zeros(1)]
+    for pixels, geometry in zip(views.pixels, views.geometry, strict=True):
+        if geometry and _is_sparse(geometry):
+            shown = hide_some(geometry.depth, rng)
+            hidden = np.isnan(shown) & np.isfinite(geometry.depth)
+            errors.append(np.abs(np.log(complete(weights, pixels, shown) / geometry.depth)[hidden]))
+    return float(np.concatenate(errors).mean())

@@ -1,0 +1,74 @@
+"""Objectron (Ahmadyan et al. 2021): clips of a phone moving around an object."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+from wpjax.errors import InputError
+from wpjax.scenes.ar_frames import ArFrames
+from wpjax.scenes.scene import DataSet, Frame, Scene, Split, missing_sentence, stable_hash
+from wpjax.scenes.video import read_numbered
+from wpjax.sheets import read_text
+
+CLASSES = ("bike", "book", "bottle", "camera", "cereal_box", "chair", "cup", "laptop", "shoe")
+_FRAMES, _TRAIN, _VALIDATION, _TEST = 20, 5000, 500, 500
+_VIDEO, _GEOMETRY = "video.MOV", "geometry.pbdata"
+
+
+def selection(root: Path) -> dict[str, Split]:
+    """As in the paper, 5,000 training, 500 validation and 500 test videos: the first by a hash."""
+    train, test = _listed(root, "train"), _listed(root, "test")
+    return {
+        **dict.fromkeys(train[:_TRAIN], "train"),
+        **dict.fromkeys(train[-_VALIDATION:], "val"),
+        **dict.fromkeys(test[:_TEST], "test"),
+    }
+
+
+def _listed(root: Path, part: str) -> list[str]:
+    index = root / "v1/index" if (root / "v1/index").is_dir() else root / "index"
+    lists = [index / f"{name}_annotations_{part}" for name in CLASSES]
+    if absent := missing_sentence([x for x in lists if not x.is_file()], len(lists), "index files"):
+        raise InputError(f"{absent[0]} Download Objectron's v1/index into {root}.")
+    return sorted({name for path in lists for name in read_text(path).split()}, key=stable_hash)
+
+
+def read_objectron(root: Path, num_frames: int | None, window: float | None) -> DataSet:
+    """The videos of `selection`. For one that is missing, another of the index stands in."""
+
+    def has(name: str, file: str) -> bool:
+        return (root / "videos" / name / file).is_file()
+
+    wanted = selection(root)
+    splits = {name: split for name, split in wanted.items() if has(name, _VIDEO)}
+    absent = [f"videos/{name}/{_VIDEO}" for name in wanted if name not in splits]
+    missing, found = missing_sentence(absent, len(wanted), "selected videos"), len(splits)
+    for part, counts in (
+        ("train", {"train": _TRAIN, "val": _VALIDATION}),
+        ("test", {"test": _TEST}),
+    ):
+        spare = (x for x in _listed(root, part) if x not in wanted and has(x, _VIDEO))
+        for split, count in counts.items():
+            places = range(count - list(splits.values()).count(split))
+            splits |= {name: split for _, name in zip(places, spare, strict=False)}
+    if len(splits) > found:
+        missing.append(f"Other videos of the index stand in for {len(splits) - found:,} of them.")
+    flat = [f"videos/{name}/{_GEOMETRY}" for name in splits if not has(name, _GEOMETRY)]
+    scenes = [
+        Scene(
+            name,
+            functools.partial(_read_clip, root / "videos" / name, num_frames or _FRAMES, window),
+            name.split("/")[0],
+            split,  # pyright: ignore[reportArgumentType]
+        )
+        for name, split in splits.items()
+    ]
+    return DataSet(
+        scenes, missing + missing_sentence(flat, len(splits), "files of depth and cameras")
+    )
+
+
+def _read_clip(folder: Path, num_frames: int, window: float | None) -> Iterator[Frame]:
+    geometry = ArFrames(folder / _GEOMETRY) if (folder / _GEOMETRY).is_file() else None
+    for number, frame in read_numbered(folder / _VIDEO, num_frames, window):
+        yield geometry.with_geometry(number, frame) if geometry else frame

@@ -1,0 +1,70 @@
+"""The table of sources, and the one function that reads any of them."""
+
+from collections.abc import Collection
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from wpjax.errors import InputError
+from wpjax.scenes import tfds
+from wpjax.scenes.folder import read_folder
+from wpjax.scenes.gtsrb import read_gtsrb
+from wpjax.scenes.imagenet_vid import read_imagenet_vid
+from wpjax.scenes.manifest import read_manifest, with_splits
+from wpjax.scenes.objectron import read_objectron
+from wpjax.scenes.rendered import rendered_scenes
+from wpjax.scenes.scene import DataSet, check_sampling
+from wpjax.sheets import SHEET_SUFFIXES
+
+_PUBLISHED = {"gtsrb": read_gtsrb, "imagenet-vid": read_imagenet_vid, "objectron": read_objectron}
+_RENDERING = ("scenes_per_class", "size", "seed", "num_points", "dome")
+
+
+def read_scenes(
+    source: str | Path,
+    num_frames: int | None = None,
+    window: float | None = None,
+    splits: str | Path | None = None,
+) -> DataSet:
+    """Find the scenes of a source. No frame is read yet.
+
+    Args:
+        source: A folder, a CSV manifest, `gtsrb:DIR`, `imagenet-vid:DIR`, `objectron:DIR`,
+            `tfds:NAME` or `rendered:`. docs/scenes.md describes each.
+        num_frames, window: See `read_folder`.
+        splits: A CSV file with the columns `scene` and `split`. Other scenes are left out.
+    """
+    check_sampling(num_frames, window)
+    data = _read(str(source), num_frames, window)
+    if not data.scenes:
+        raise InputError(" ".join([f"{source} holds no whole scene.", *data.missing]))
+    return data if splits is None else with_splits(data, Path(splits).expanduser())
+
+
+def _read(source: str, num_frames: int | None, window: float | None) -> DataSet:
+    path, (kind, colon, rest) = Path(source).expanduser(), source.partition(":")
+    if path.exists() or not colon or path.drive:
+        if path.suffix.lower() in SHEET_SUFFIXES and not path.is_dir():
+            return read_manifest(path, num_frames, window)
+        return DataSet(read_folder(path, num_frames, window))
+    if kind in _PUBLISHED:
+        if not (root := Path(rest).expanduser()).is_dir():
+            raise InputError(f"{root} is not a folder. Give {kind}:DIR, where the download lies.")
+        return _PUBLISHED[kind](root, num_frames, window)
+    if kind == "tfds":
+        name, _, query = rest.partition("?")
+        return tfds.read_tfds(name, _options(query, tfds.OPTIONS), num_frames)
+    if kind == "rendered":
+        options = _options(rest, _RENDERING)
+        if not all(map(str.isdecimal, options.values())):
+            raise InputError(f"The options of {source} must be whole numbers.")
+        numbers = {name: int(value) for name, value in options.items()}
+        return DataSet(rendered_scenes(num_frames=num_frames, **numbers))  # pyright: ignore
+    known = ", ".join(f"{name}:" for name in (*_PUBLISHED, "tfds", "rendered"))
+    raise InputError(f"{source} does not exist. Give a folder, a manifest, or one of {known}")
+
+
+def _options(query: str, known: Collection[str]) -> dict[str, str]:
+    options = dict(parse_qsl(query, keep_blank_values=True))
+    if unknown := sorted(options.keys() - known):
+        raise InputError(f"Unknown option {unknown[0]!r} of the source. Use {', '.join(known)}.")
+    return options

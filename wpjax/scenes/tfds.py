@@ -1,0 +1,121 @@
+"""Scenes from a data set that tensorflow-datasets has prepared. TensorFlow is not needed."""
+
+import collections
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from wpjax.errors import InputError
+from wpjax.progress import track
+from wpjax.scenes.images import as_image
+from wpjax.scenes.scene import SPLIT_NAMES, DataSet, Frame, Scene, pick_frames
+
+OPTIONS = ("scene", "label", "image", "order")
+_KNOWN = {
+    "coil100": {"scene": "object_id", "order": "angle"},
+    "smallnorb": {
+        "scene": "label_category,instance",
+        "label": "label_category",
+        "order": "label_lighting,label_elevation,label_azimuth",
+    },
+}
+
+
+def read_tfds(name: str, options: Mapping[str, str], num_frames: int | None) -> DataSet:
+    """Examples that agree in some features form a scene, and so does a sequence of images.
+
+    Args:
+        options: The features, with commas, that give the `scene`, its `label`, its `image`, and
+            the `order` of its frames.
+    """
+    features, sources = _open(name)
+    options = {"image": "image"} | _KNOWN.get(name, {}) | dict(options)
+    named = {key: [x for x in options.get(key, "").split(",") if x] for key in OPTIONS}
+    if unknown := [x for names in named.values() for x in names if x not in features]:
+        raise InputError(f"tfds:{name} has no feature {unknown[0]}. It has {', '.join(features)}.")
+    image = options["image"]
+    if not named["scene"] and len(features[image].shape) != 4:
+        raise InputError(
+            "Name the features that a scene's images share, as in "
+            f"'tfds:{name}?scene=A,B&label=C'. It has {', '.join(features)}."
+        )
+
+    def text(example: Any, keys: Sequence[str]) -> str:
+        return "/".join(_text(features[key], example[key]) for key in keys)
+
+    scenes = []
+    for split, source in sources.items():
+        members, get_fn = collections.defaultdict(list), _one_at_a_time(source.__getitem__)
+        for index in track(range(len(source)), f"Grouping {name} ({split})", len(source)):
+            example = source[index]
+            order = [example[key] for key in named["order"]]
+            count = len(example[image]) if len(features[image].shape) == 4 else None
+            members[text(example, named["scene"]) or str(index)].append(
+                (order, index, count, text(example, named["label"]))
+            )
+        for key, rows in sorted(members.items()):
+            if len(labels := {label for *_, label in rows}) > 1:
+                raise InputError(
+                    f"The scene {key} of tfds:{name} has several labels. Group by more."
+                )
+            frames = [
+                (i, x)
+                for _, i, count, _ in sorted(rows)
+                for x in (range(count) if count else [None])
+            ]
+            picked = pick_frames(key, frames, num_frames)
+            read = functools.partial(_read_frames, get_fn, image, picked)
+            # An object that the makers put in two splits is then refused, and cannot leak.
+            group = key if named["scene"] else None
+            scenes.append(
+                Scene(f"{split}/{key}", read, labels.pop() or None, SPLIT_NAMES.get(split), group)
+            )
+    return DataSet(scenes)
+
+
+def _open(name: str) -> tuple[Any, Mapping[str, Any]]:
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError as error:
+        raise InputError("tfds: needs the extra. Install wpjax[tfds].") from error
+    try:
+        builder = tfds.builder(name)
+        if builder.is_prepared():
+            return builder.info.features, builder.as_data_source()  # pyright: ignore
+        cause = "it is not prepared"
+    except (ValueError, NotImplementedError) as error:
+        cause = str(error).splitlines()[0]
+    raise InputError(
+        f"tfds:{name} cannot be read ({cause}). Set TFDS_DATA_DIR, or run "
+        f"`tfds build {name} --file_format=array_record`."
+    )
+
+
+def _one_at_a_time(get_fn: Callable[[int], Any]) -> Callable[[int], Any]:
+    """Scenes are read in threads, which may not share a record reader."""
+    lock = threading.Lock()
+
+    def locked(index: int) -> Any:
+        with lock:
+            return get_fn(index)
+
+    return locked
+
+
+def _text(feature: Any, value: Any) -> str:
+    if hasattr(feature, "int2str") and value >= 0:
+        return feature.int2str(int(value))
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _read_frames(
+    get_fn: Callable[[int], Any], image: str, frames: Sequence[tuple[int, int | None]]
+) -> Iterator[Frame]:
+    get_fn = functools.lru_cache(1)(get_fn)
+    for index, place in frames:
+        pixels = np.asarray(get_fn(index)[image] if place is None else get_fn(index)[image][place])
+        yield Frame(as_image(Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)))
