@@ -1,6 +1,6 @@
-"""The mean scores of runs that differ in their seed, and `fused` against the other methods.
+"""The mean scores of runs that differ in their seed, and one method against the others.
 
-    python experiments/mean_of_runs.py RUN...
+    python experiments/mean_of_runs.py RUN... [--method fused]
 
 Reads the run folders only. Ratios have 95% intervals from a bootstrap over the test scenes, paired
 between methods and between seeds.
@@ -25,7 +25,9 @@ def errors(runs: list[Run], method: str) -> np.ndarray:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", type=Run.open)
-    runs = parser.parse_args(arguments).runs
+    parser.add_argument("--method", default="fused")
+    options = parser.parse_args(arguments)
+    runs, method = options.runs, options.method
     names = dict.fromkeys(x for run in runs for x in run.methods() if run.classifier_of(x) == BASE)
     having = {name: [run for run in runs if name in run.methods()] for name in names}
     print("accuracy:", *(number(run.results["accuracy"]) for run in runs))
@@ -46,14 +48,14 @@ def main(arguments: list[str] | None = None) -> None:
             *(f"{number(mae)} / {number(r, 2)} |" for mae, r in table.mean(axis=0)),
         )
     for name, own in having.items():
-        if name != "fused" and (own := [run for run in own if "fused" in run.methods()]):
-            pairs = zip(errors(own, "fused"), errors(own, name), strict=True)
+        if name != method and (own := [run for run in own if method in run.methods()]):
+            pairs = zip(errors(own, method), errors(own, name), strict=True)
             columns = [(ours, theirs, np.zeros(len(ours))) for ours, theirs in pairs]
             cells = [
                 with_interval(scores.mae_ratio(*x), scores.bootstrap(scores.mae_ratio, *x), 2)
                 for x in columns
             ]
-            print(f"| fused over {name} | {len(own)} |", *(f"{cell} |" for cell in cells))
+            print(f"| {method} over {name} | {len(own)} |", *(f"{cell} |" for cell in cells))
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ import argparse
 
 import numpy as np
 from stored_evidence import stored_evidence
+from wpjax.methods.margin import top_two_gap
 
 import wpjax
 from wpjax.conformal.threshold import conformal_threshold
 from wpjax.methods.fused.combination import ALPHA, Combination
-from wpjax.methods.margin import top_two_gap
 from wpjax.metrics.isotonic import apply_isotonic, fit_isotonic
 from wpjax.metrics.measures import MEASURES, Measures
 from wpjax.runs import Run
@@ -23,7 +23,7 @@ from wpjax.runs import Run
 def main(arguments: list[str] | None = None) -> dict[str, np.ndarray]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
-    parser.add_argument("scenes", help="a folder, or `rendered` for the demo")
+    parser.add_argument("scenes", help="the run's source: `rendered:` for the demo")
     parser.add_argument("--splits", type=int, default=50)
     options = parser.parse_args(arguments)
     run = Run.open(options.run)

@@ -25,7 +25,7 @@ from wpjax.runs import Run
 def main(arguments: list[str] | None = None) -> dict[int, dict]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
-    parser.add_argument("scenes", help="a folder, or `rendered` for the demo")
+    parser.add_argument("scenes", help="the run's source: `rendered:` for the demo")
     parser.add_argument("--figure", type=Path, default=Path("second-look.png"))
     options = parser.parse_args(arguments)
     run = Run.open(options.run)

@@ -15,15 +15,12 @@ def stored_evidence(
     """The evidence, each scene's logits, those at one length, and the scenes' rows in the run.
 
     Args:
-        scenes: The folder that the run read, or `rendered` for the demo's scenes.
+        scenes: The source that the run read.
     """
     parts = [part for part in PARTS if len(run.rows(part))]
     rows = np.concatenate([run.rows(part) for part in parts])
     samples = np.concatenate([run.read(f"methods/nuisance/{part}")["samples"] for part in parts])
-    by_name = {
-        x.name: x
-        for x in (wpjax.rendered_scenes() if scenes == "rendered" else wpjax.read_folder(scenes))
-    }
+    by_name = {scene.name: scene for scene in wpjax.read_scenes(scenes).scenes}
     frames = (list(by_name[run.scenes[row].name].read()) for row in rows)
     preprocessing = wpjax.Preprocessing(**run.config["settings"]["preprocessing"])
     anchors = wpjax.Views.of([x[anchor_index(len(x))].image for x in frames], preprocessing)

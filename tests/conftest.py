@@ -20,10 +20,18 @@ SHARED = Path(os.environ.get("WPJAX_SHARED", Path(__file__).parents[2] / "shared
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Keeps the command out of the user's cache folder."""
-    folder = tmp_path_factory.mktemp("compiled")
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+    """One for all workers and their subprocesses, which also spares the user's cache folder."""
+    base = tmp_path_factory.getbasetemp()
+    settings = {
+        "jax_compilation_cache_dir": str(
+            (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
+        ),
+        "jax_compilation_cache_max_size": 2**30,  # With a limit, JAX also locks the folder.
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(scope="session")

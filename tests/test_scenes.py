@@ -16,6 +16,7 @@ from wpjax.scenes.labels import match_labels
 from wpjax.scenes.splits import assign_splits, calibration_names
 from wpjax.scenes.store import SceneSet, StoredScene
 from wpjax.scenes.video import read_video
+from wpjax.scratch import Scratch
 
 PREPROCESSING = wpjax.Preprocessing((16, 16), (0.5,) * 3, (0.25,) * 3)
 
@@ -179,7 +180,7 @@ def test_a_fine_chequerboard_is_antialiased():
 
 
 def stored(name, label=None, split=None, digest=None):
-    return StoredScene(name, label, split, digest or name, *np.zeros((3, 2)))
+    return StoredScene(name, label, split, digest or name, np.zeros(2))
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=8))
@@ -251,7 +252,9 @@ def test_frames_stay_on_disk():
     scenes = [wpjax.Scene(str(i), lambda: [frame] * 20) for i in range(50)]
     with tempfile.TemporaryFile() as file:
         tracemalloc.start()
-        decoded = SceneSet.decode(scenes, wpjax.Preprocessing((128, 128), (0,) * 3, (1,) * 3), file)
+        decoded = SceneSet.decode(
+            scenes, wpjax.Preprocessing((128, 128), (0,) * 3, (1,) * 3), Scratch(file)
+        )
         reds = sum(int((batch[:, 0, 0, 0] == 255).sum()) for batch in decoded.frame_batches(8))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()

@@ -8,7 +8,9 @@ import json
 import shutil
 
 import albumentations
+import figures6_8_reprojection
 import filelock
+import generated_views
 import jax
 import mean_of_runs
 import numpy as np
@@ -16,6 +18,10 @@ import pytest
 import repeated_splits
 import scale_ablation
 import second_look
+import table1_paragon
+import table2_posteriors
+import table5_leak
+import table8_pseudo_uncertainties
 from conftest import small_resnet
 from PIL import Image
 
@@ -25,12 +31,23 @@ from wpjax.cli import main
 from wpjax.methods import METHODS
 from wpjax.methods.augment import Augment
 from wpjax.metrics.measures import MEASURES
+from wpjax.networks.recipes import PRESETS
 from wpjax.runs import Run
 
 BRIEF = wpjax.Preset(
     wpjax.Recipe("adamw", 1e-2, 0, epochs=20), wpjax.Recipe("adamw", 1e-3, 0, epochs=6)
 )
 AWKWARD = {"book": "<script>alert(1)", "cup": "=1+1"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def brief_methods():
+    smaller = {"flow-prior": {"steps": 10}, "gan": {"steps": 10}}
+    smaller |= {name: {"widths": (8,), "epochs": 20} for name in METHODS if "auxiliary" in name}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, changes in smaller.items():
+            patch.setitem(METHODS, name, dataclasses.replace(METHODS[name], **changes))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +62,10 @@ def folder(tmp_path_factory):
     return root
 
 
+def ramp(pixels):
+    return np.tile(np.linspace(5, 1, 9)[:, None], (len(pixels), 1, 7))
+
+
 def study(folder, out, **options):
     defaults = {
         "model": small_resnet(),
@@ -52,6 +73,7 @@ def study(folder, out, **options):
         "members": 2,
         "recipe": BRIEF,
         "methods": "all",
+        "depth_model": ramp,
     }
     return wpjax.evaluate(folder, out, **defaults | options)
 
@@ -98,17 +120,20 @@ def test_results_agree_with_the_public_functions(folder, run):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_each_method_predicts_from_one_image_what_the_study_scored(folder, run, name):
-    assert all(run.results["methods"][name][measure]["mae"] >= 0 for measure in MEASURES)
+    count = 1 if "auxiliary" in name else 2 if name in ("softmax", "temperature") else 4
+    assert [run.results["methods"][name][x]["mae"] is not None for x in MEASURES] == [False] * (
+        4 - count
+    ) + [True] * count
     own = name.startswith(("dropout", "lqf"))
     assert run.results["method_details"][name]["paragon"] == (name if own else "base")
 
-    predictor = wpjax.load_predictor(run.path, method=name)
+    predictor = wpjax.load_predictor(run.path, method=name, depth_model=ramp)
     test = [run.scenes[row] for row in run.rows("test")]
     chosen = [index for index, scene in enumerate(test) if scene.frames == predictor.num_frames][
         ::-1
     ]
     predictions = predictor([frames_of(folder, test[i])[predictor.num_frames // 2] for i in chosen])
-    found = [list(prediction["measures"].values()) for prediction in predictions]
+    found = np.array([list(prediction["measures"].values()) for prediction in predictions], float)
     np.testing.assert_allclose(
         found, np.transpose(run.predicted(name, "test"))[chosen], rtol=2e-3, atol=2e-3
     )
@@ -293,6 +318,9 @@ def test_the_experiments_that_read_a_run(folder, run, tmp_path, capsys):
         5,
         9,
     ]
+    views = generated_views.main([copy, str(folder)])
+    assert views["mild affine"][0] > 0.5
+    assert views.keys() >= {"real frames", "flow-prior", "gan"}
     scale_ablation.main([copy, "--by", "global"])
     mean_of_runs.main([copy, copy])
     assert "| fused over margin | 2 |" in capsys.readouterr().out
@@ -304,3 +332,42 @@ def test_two_studies_cannot_share_a_folder(folder, run):
         pytest.raises(wpjax.InputError, match="Another wpjax"),
     ):
         study(folder, run.path)
+
+
+def test_the_papers_scripts_at_toy_size(tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, "default", BRIEF)
+    wpjax.save_model(small_resnet(), model := tmp_path / "model.safetensors")
+    options = [
+        "--data",
+        "rendered:scenes_per_class=4&size=16",
+        "--frames",
+        "4",
+        "--model",
+        str(model),
+    ]
+    options += ["--out", str(tmp_path), "--trials", "2", "--members", "2"]
+    options += ["--test-data", "SyntheticObjectron=rendered:scenes_per_class=1&size=16&seed=1"]
+
+    (table,) = table1_paragon.main(options)
+    means = [
+        Run(tmp_path / f"trial-{x}").results["paragon"]["logit_spread"]["mean"] for x in (0, 1)
+    ]
+    mean, deviation = map(float, table.rows[0][1].split("±"))
+    assert (mean, deviation) == pytest.approx((np.mean(means), np.std(means, ddof=1)), abs=5e-3)
+    assert table.rows[0][2] == "29.7664 ± 2.0210"
+    (table,) = table2_posteriors.main([*options, "--methods", "augment,reproject"])
+    assert {row[0]: row[2] for row in table.rows}["augment entropy"] == "0.2319 ± 0.0123"
+    assert r"augment logit\_spread & " in (tmp_path / "table-2-syntheticobjectron.tex").read_text()
+    eight, nine = table8_pseudo_uncertainties.main(options)
+    assert (len(eight.rows), len(nine.rows)) == (10, 3)
+    assert [row[0] for row in table5_leak.main(options).rows] == ["ReLU", "swapped", "adapted"]
+    figures6_8_reprojection.main(options)
+    assert len([Image.open(path) for path in tmp_path.glob("figure*.png")]) == 8
+
+
+def test_the_papers_recipe_trains_lqf_around_a_leaky_network(folder, tmp_path):
+    paper = PRESETS["paper-objectron"]
+    brief = {x: dataclasses.replace(getattr(paper, x), epochs=20) for x in ("classifier", "lqf")}
+    results = study(folder, tmp_path, recipe=dataclasses.replace(paper, **brief), methods="lqf")
+    assert Run(tmp_path).state("lqf")["leak"] == 0.2
+    assert results["methods"]["lqf"]["logit_spread"]["mae"] > 0

@@ -43,7 +43,9 @@ def read_text(path: Path) -> str:
 def _split(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, with its number."""
     try:
-        for number, row in enumerate(csv.reader(io.StringIO(text), delimiter=delimiter), 1):
+        for number, row in enumerate(
+            csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
+        ):
             if any(cells := [cell.strip() for cell in row]):
                 yield number, cells
     except csv.Error as error:
@@ -95,10 +97,10 @@ def read_numbers(path: Path) -> np.ndarray:
     """
     text = read_text(path)
     last_line = text.rstrip(f"\n {_DELIMITERS}").rpartition("\n")[2]
-    delimiter = next((x for x in _DELIMITERS if x in last_line), ",")
+    delimiter = next((x for x in f"{_DELIMITERS} " if x in last_line), ",")
     rows = list(_split(path, text, delimiter))
     width = max((i + 1 for _, cells in rows[-1:] for i, x in enumerate(cells) if x), default=0)
-    start = next((i for i, (_, x) in enumerate(rows) if _is_data(x, width)), None)
+    start = next((i for i, (_, x) in enumerate(rows) if not _is_header(x, rows[-1][1])), None)
     if start is None:
         raise InputError(f"{path} holds no row of numbers. Give class numbers, not names.")
     header = [cell.casefold() for cell in rows[start - 1][1]] if start else []
@@ -111,16 +113,15 @@ def read_numbers(path: Path) -> np.ndarray:
     return table[:, 1:] if counts and width > 1 else table
 
 
-def _is_data(cells: list[str], width: int) -> bool:
-    """A header may number its columns, as pandas does, and a row may start with names."""
-    named = [cell for cell in cells[:width] if cell and cell.casefold() not in ("scene", "frame")]
-    is_numbering = len(named) > 1 and named == [str(i) for i in range(len(named))]
-    is_header = is_numbering and (len(named) > 2 or len(named) < width)
-    return (
-        len(cells) >= width
-        and _number(cells[width - 1]) is not None
-        and not is_header
-        and bool(cells[0])
+def _is_header(cells: list[str], last: list[str]) -> bool:
+    """Whether a row has text where the last has numbers, or numbers its columns as pandas does."""
+    filled = list(filter(None, cells))
+    if filled == list(map(str, range(len(filled)))) and len(filled) > (2 if cells[0] else 0):
+        return True
+    over_numbers = [x for x, y in zip(cells, last, strict=False) if x and _number(y) is not None]
+    return not over_numbers or (
+        _number(over_numbers[0]) is None
+        and all(_number(x) is None or x.isdecimal() for x in over_numbers)
     )
 
 

@@ -1,17 +1,21 @@
 """What a camera would see from a little way off, given one image and its depth (§3.2)."""
 
+import itertools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.spatial.transform import Rotation
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Bool, Float, PRNGKeyArray
 
 from wpjax.imaging.camera import Camera
-from wpjax.imaging.warps import Picture, inpaint, sample
+from wpjax.imaging.warps import Picture, sample
 
 Depth = Float[Array, "height width"]
 # A point is hidden if something lies in front of it by more than this share of its depth.
 _SAME_SURFACE = 0.05
+_FAVOUR_FAR = 8  # The power of its depth by which a neighbour counts.
 
 
 def random_pose(
@@ -47,16 +51,48 @@ def reproject(
     """
     old, new = Camera(intrinsics, jnp.eye(4)), Camera(intrinsics, pose)
     seen = _z_buffer(*new.project(old.unproject(depth)))
-    # Where a surface has stretched, gaps open in it. Where it has moved aside, what shows lies
-    # behind it. So a gap takes the depth of its farther neighbours.
     is_hit = jnp.isfinite(seen)
     seen = jnp.where(is_hit, seen, depth.mean())
-    seen = inpaint(seen[..., None], is_hit * _favour_far(seen))[..., 0]
+    seen = inpaint(seen[..., None], is_hit, seen)[..., 0]
     rows, columns, distances = old.project(new.unproject(seen))
     read = sample(jnp.concatenate([image, depth[..., None]], axis=-1), rows, columns)
     is_shown = is_hit | (read[..., 3] > (1 - _SAME_SURFACE) * distances)
-    known = is_shown & is_inside(rows, columns, depth.shape)
-    return inpaint(read[..., :3], known * _favour_far(seen))
+    return inpaint(read[..., :3], is_shown & is_inside(rows, columns, depth.shape), seen)
+
+
+def inpaint(
+    image: Float[Array, "height width channels"], known: Bool[Array, "height width"], depth: Depth
+) -> Float[Array, "height width channels"]:
+    """Fill each hole from the nearest known pixels in its row and its column, favouring far ones.
+
+    Where a surface has stretched, all of them lie on it. Where it has moved aside, what shows is
+    what lay behind.
+    """
+    favour = jnp.clip(depth / depth.mean(), 0.02, 50)[..., None] ** _FAVOUR_FAR
+    stacked = jnp.concatenate([image, favour], axis=-1)
+    for _ in range(2):  # A hole in a corner has nothing in its row or its column at first.
+        total = mass = 0
+        for axis, reverse in itertools.product((0, 1), (False, True)):
+            values, distances = _nearest_known(stacked, known, axis, reverse)
+            weights = values[..., -1:] / jnp.maximum(distances, 1)[..., None]
+            total, mass = total + weights * values, mass + weights
+        is_filled = ~known[..., None] & (mass > 0)
+        stacked, known = jnp.where(is_filled, total / mass, stacked), known | is_filled[..., 0]
+    return stacked[..., :-1]
+
+
+def _nearest_known(values: Array, known: Array, axis: int, reverse: bool) -> tuple[Array, Array]:
+    """In one direction: the last known values, and how far back they lie, which may be infinite."""
+
+    def step(last: tuple[Array, Array], line: tuple[Array, Array]) -> tuple[Any, Any]:
+        own, is_known = line
+        last = jnp.where(is_known[:, None], own, last[0]), jnp.where(is_known, 0, last[1] + 1)
+        return last, last
+
+    lines = values.swapaxes(0, axis), known.swapaxes(0, axis)
+    start = lines[0][0], jnp.full(lines[1].shape[1], jnp.inf)
+    found, distances = jax.lax.scan(step, start, lines, reverse=reverse)[1]
+    return found.swapaxes(0, axis), distances.swapaxes(0, axis)
 
 
 def is_inside(rows: Array, columns: Array, shape: tuple[int, ...]) -> Array:
@@ -69,7 +105,3 @@ def _z_buffer(rows: Array, columns: Array, distances: Depth) -> Depth:
     places = (jnp.floor(x + 0.5).astype(jnp.int32) for x in (rows, columns))
     nearest = jnp.full_like(distances, jnp.inf).at[tuple(places)]
     return nearest.min(jnp.where(lands, distances, jnp.inf), mode="clip")
-
-
-def _favour_far(depth: Depth) -> Depth:
-    return jnp.clip(depth / depth.mean(), 0.05, 20) ** 4

@@ -1,4 +1,4 @@
-"""Reading an image between its pixels, and filling its holes."""
+"""Reading an image between its pixels, and at other sizes."""
 
 import jax
 import jax.numpy as jnp
@@ -35,18 +35,3 @@ def halve(images: Float[Array, "*shape height width channels"]) -> Array:
 
 def resize(images: Float[Array, "*shape rows columns channels"], size: tuple[int, ...]) -> Array:
     return jax.image.resize(images, (*images.shape[:-3], *size, images.shape[-1]), "linear")
-
-
-def inpaint(
-    image: Float[Array, "height width channels"], weights: Float[Array, "height width"]
-) -> Float[Array, "height width channels"]:
-    """Fill each pixel of zero weight with a weighted mean of the nearest, by push and pull."""
-
-    def filled(weighted: Array) -> Array:
-        values, mass = weighted[..., :-1], weighted[..., -1:]
-        if weighted.shape[:2] == (1, 1):
-            return values / jnp.maximum(mass, 1e-20)
-        coarse = resize(filled(halve(weighted)), weighted.shape[:2])
-        return jnp.where(mass > 0, values / jnp.maximum(mass, 1e-20), coarse)
-
-    return filled(jnp.concatenate([image * weights[..., None], weights[..., None]], axis=-1))

@@ -36,7 +36,9 @@ from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 # Neighbouring pixels' errors go together, so an image counts as this many observations.
-_OBSERVATIONS = 40
+_OBSERVATIONS = 150
+# The codes carry this many nats at no cost. Otherwise they can fall silent before they are useful.
+_FREE_NATS = 6.0
 _ROUGHNESS, _VALIDATION_BATCHES = 100, 8
 
 
@@ -57,12 +59,14 @@ class FlowModel(nnx.Module):
         features, mean, log_deviation = self.condition(anchors)
         # The posterior is written in units of the prior, which keeps their divergence simple.
         shift, log_ratio = jnp.split(self.posterior(paired(anchors, frames)), 2, axis=1)
+        log_ratio -= 2  # Starting narrow, it carries a signal before its noise is learned away.
         standard = shift + jnp.exp(log_ratio) * jax.random.normal(key, shift.shape)
         divergence = jnp.sum((shift**2 + jnp.exp(2 * log_ratio) - 1) / 2 - log_ratio, axis=1)
         edits = self.editor(mean + jnp.exp(log_deviation) * standard, features)
         error = photometric_error(apply_edits(edits, anchors), frames)
         bends = (jnp.abs(jnp.diff(edits.flow, 2, axis)).mean() for axis in (1, 2))
-        return jnp.mean(_OBSERVATIONS * jnp.log(error) + divergence) + _ROUGHNESS * sum(bends)
+        cost = jnp.maximum(divergence.mean(), _FREE_NATS)
+        return _OBSERVATIONS * jnp.log(error).mean() + cost + _ROUGHNESS * sum(bends)
 
 
 FLOW_MODEL = Blueprint(FlowModel)

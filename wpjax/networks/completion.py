@@ -80,8 +80,12 @@ def complete(
     """A dense map from a sparse one. Without `weights` it is the scaffold."""
     if weights is None:
         return scaffold(depth)
-    refined = np.asarray(_refine(weights, pixels[None], guides_of(depth)[None]))[0]
-    return ndimage.median_filter(refined, _MEDIAN_WINDOW)  # Against the specks of Figure 7.
+    return ndimage.median_filter(refine(weights, pixels, depth), _MEDIAN_WINDOW)
+
+
+def refine(weights: Tree, pixels: UInt8[np.ndarray, "height width 3"], depth: DepthMap) -> DepthMap:
+    """The network's raw output, which may have the specks of Figure 7."""
+    return np.asarray(_refine(weights, pixels[None], guides_of(depth)[None]))[0]
 
 
 def hide_some(depth: DepthMap, rng: np.random.Generator) -> DepthMap:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import UInt8
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -80,6 +81,12 @@ def ablation_curves(sweeps: Mapping[str, Any]) -> Figure:
     for axes in grid[:, 0]:
         axes.set_ylabel("MAE on validation scenes")
     return figure
+
+
+def sheet(pictures: UInt8[np.ndarray, "rows columns height width 3"]) -> np.ndarray:
+    """One picture of many, with white lines between them."""
+    padded = np.pad(pictures, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255)
+    return np.concatenate([np.concatenate(row, axis=1) for row in padded])
 
 
 def save(figure: Figure, path: Path) -> str:

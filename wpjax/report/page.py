@@ -44,7 +44,11 @@ def render(run: Run, results: Tree) -> str:
         scene_sets=tables.scene_set_table(results),
         accuracy=tables.accuracy_table(results),
         strips=[_strip(run, strip) for _, strip in sorted(run.read("thumbnails").items())],
-        sheets={name: _sheet(run, name) for name in methods if run.has(f"methods/{name}/sheet")},
+        sheets={
+            name: figures.picture_url(figures.sheet(run.read(path)["pixels"]))
+            for name in methods
+            if run.has(path := f"methods/{name}/sheet")
+        },
     )
 
 
@@ -64,12 +68,3 @@ def _strip(run: Run, strip: Tree) -> Tree:
         for frame, pixels in zip(strip["frames"], strip["pixels"], strict=True)
     ]
     return {"scene": run.scenes[row], "measures": scene_measures(logits), "frames": frames}
-
-
-def _sheet(run: Run, method: str) -> str:
-    padded = np.pad(
-        run.read(f"methods/{method}/sheet")["pixels"],
-        [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)],
-        constant_values=255,
-    )
-    return figures.picture_url(np.concatenate([np.concatenate(row, axis=1) for row in padded]))

@@ -79,20 +79,18 @@ def read_tfds(name: str, options: Mapping[str, str], num_frames: int | None) -> 
 
 def _open(name: str) -> tuple[Any, Mapping[str, Any]]:
     try:
-        import tensorflow_datasets as tfds
+        # `tfds.builder` would ask Google's servers about a data set that is not on this disk.
+        from tensorflow_datasets.core import read_only_builder, registered
     except ImportError as error:
         raise InputError("tfds: needs the extra. Install wpjax[tfds].") from error
     try:
-        builder = tfds.builder(name)
-        if builder.is_prepared():
-            return builder.info.features, builder.as_data_source()  # pyright: ignore
-        cause = "it is not prepared"
-    except (ValueError, NotImplementedError) as error:
-        cause = str(error).splitlines()[0]
-    raise InputError(
-        f"tfds:{name} cannot be read ({cause}). Set TFDS_DATA_DIR, or run "
-        f"`tfds build {name} --file_format=array_record`."
-    )
+        builder: Any = read_only_builder.builder_from_files(name)
+        return builder.info.features, builder.as_data_source()
+    except (registered.DatasetNotFoundError, ValueError, NotImplementedError) as error:
+        raise InputError(
+            f"tfds:{name} cannot be read ({str(error).splitlines()[0]}). Set TFDS_DATA_DIR, or run "
+            f"`tfds build {name} --file_format=array_record`."
+        ) from error
 
 
 def _one_at_a_time(get_fn: Callable[[int], Any]) -> Callable[[int], Any]:
