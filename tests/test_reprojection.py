@@ -141,7 +141,7 @@ def test_samples_do_not_depend_on_the_unit_of_depth_or_on_its_holes():
 
 def test_a_trained_completion_beats_its_scaffold_on_other_scenes():
     assert (
-        depth_completion.main(["--size", "48", "--scenes-per-class", "8", "--steps", "400"]) < 0.97
+        depth_completion.main(["--size", "48", "--scenes-per-class", "8", "--steps", "150"]) < 0.95
     )
 
 

@@ -39,6 +39,9 @@ from wpjax.trees import Tree
 _OBSERVATIONS = 150
 # The codes carry this many nats at no cost. Otherwise they can fall silent before they are useful.
 _FREE_NATS = 6.0
+_ERROR_FLOOR = (
+    0.05  # Chasing the last error in a noiseless pair would cost codes far from the prior.
+)
 _ROUGHNESS, _VALIDATION_BATCHES = 100, 8
 
 
@@ -57,12 +60,15 @@ class FlowModel(nnx.Module):
     def loss(self, anchors: Pictures, frames: Pictures, key: PRNGKeyArray) -> Array:
         """The negative evidence lower bound, for photometric errors of unknown size."""
         features, mean, log_deviation = self.condition(anchors)
-        # The posterior is written in units of the prior, which keeps their divergence simple.
-        shift, log_ratio = jnp.split(self.posterior(paired(anchors, frames)), 2, axis=1)
-        log_ratio -= 2  # Starting narrow, it carries a signal before its noise is learned away.
-        standard = shift + jnp.exp(log_ratio) * jax.random.normal(key, shift.shape)
+        own_mean, own_log_deviation = jnp.split(self.posterior(paired(anchors, frames)), 2, axis=1)
+        own_log_deviation -= 2  # Starting narrow, the codes carry a signal and not only noise.
+        shift, log_ratio = (
+            (own_mean - mean) / jnp.exp(log_deviation),
+            own_log_deviation - log_deviation,
+        )
         divergence = jnp.sum((shift**2 + jnp.exp(2 * log_ratio) - 1) / 2 - log_ratio, axis=1)
-        edits = self.editor(mean + jnp.exp(log_deviation) * standard, features)
+        noise = jax.random.normal(key, mean.shape)
+        edits = self.editor(own_mean + jnp.exp(own_log_deviation) * noise, features)
         error = photometric_error(apply_edits(edits, anchors), frames)
         bends = (jnp.abs(jnp.diff(edits.flow, 2, axis)).mean() for axis in (1, 2))
         cost = jnp.maximum(divergence.mean(), _FREE_NATS)
@@ -77,7 +83,7 @@ def photometric_error(views: Pictures, frames: Pictures) -> Float[Array, "images
     errors = itertools.accumulate(range(2), lambda x, _: halve(x), initial=views - frames)
     return (
         jnp.stack([jnp.abs(x / contrast(frames)).mean(axis=(1, 2, 3)) for x in errors]).mean(0)
-        + 1e-3
+        + _ERROR_FLOOR
     )
 
 
@@ -99,7 +105,7 @@ class FlowPrior(Method):
     steps: int | None = None
 
     def fit(self, context: Context) -> Fit:
-        scenes, recipe = training_scenes(context), pair_recipe(2e-3, self.steps)
+        scenes, recipe = training_scenes(context), pair_recipe(1e-3, 240, self.steps)
         held_out = draw_pairs(context.validation, recipe.batch_size, context.seed)
         checked = list(itertools.islice(held_out, _VALIDATION_BATCHES))
         weights, _ = train(

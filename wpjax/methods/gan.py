@@ -107,7 +107,7 @@ class Gan(Method):
     steps: int | None = None
 
     def fit(self, context: Context) -> Fit:
-        scenes, recipe = training_scenes(context), pair_recipe(1e-3, self.steps)
+        scenes, recipe = training_scenes(context), pair_recipe(1e-3, 80, self.steps)
         weights = {
             name: blueprint.initialize(context.seed, {"out": 0.1})[0]
             for name, blueprint in (("generator", GENERATOR), ("judge", JUDGE))

@@ -38,6 +38,8 @@ def training_scenes(context: Context) -> SceneSet:
     return context.train.where(lambda scene: scene.num_frames > 1) or context.validation
 
 
-def pair_recipe(learning_rate: float, steps: int | None) -> Recipe:
-    """`steps` steps or, by default, 240 epochs within 300 to 20,000 steps."""
-    return Recipe("adamw", learning_rate, 0.05, 240, steps or 300, steps or 20_000, select_every=20)
+def pair_recipe(learning_rate: float, epochs: int, steps: int | None) -> Recipe:
+    """`steps` steps or, by default, `epochs` within 300 to 20,000 steps."""
+    return Recipe(
+        "adamw", learning_rate, 0.05, epochs, steps or 300, steps or 20_000, select_every=20
+    )

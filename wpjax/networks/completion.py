@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 from jaxtyping import Float, UInt8
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 from wpjax.imaging.camera import Camera
 from wpjax.imaging.depth import DepthMap, Geometry, scaffold
@@ -19,59 +19,92 @@ from wpjax.imaging.warps import resize, sample
 from wpjax.networks.blueprint import Blueprint
 from wpjax.networks.layers import Encoder
 from wpjax.networks.lowering import lowered
+from wpjax.networks.training import stack
 from wpjax.trees import Tree
 
 # Table 7's weights of the colour, structure, sparse-depth and smoothness terms.
 _COLOUR, _STRUCTURE, _SPARSE, _SMOOTHNESS = 0.2, 0.8, 1.0, 1.0
-_CHANNELS, _MEDIAN_WINDOW = (16, 32, 48, 48), 5
+_CHANNELS, _NEIGHBOURS, _MEDIAN_WINDOW = (24, 32, 48), 4, 5
 # In training the network does not see these points, or copying its input would satisfy that term.
 _HIDDEN_SHARE = 0.3
 
 
 class Refiner(nnx.Module):
-    """A small U-Net that gives the logarithm of a factor on the scaffold."""
+    """A small U-Net that corrects the scaffold.
+
+    A scaffold errs where its triangles bridge an edge. So for each pixel the network weighs the
+    scaffold against the depths of the nearest known points, and adds a residual.
+    """
 
     def __init__(self, rngs: nnx.Rngs) -> None:
-        self.stem = nnx.Conv(6, _CHANNELS[0], (3, 3), rngs=rngs)
+        self.stem = nnx.Conv(4 + 3 * _NEIGHBOURS, _CHANNELS[0], (3, 3), rngs=rngs)
         self.encoder = Encoder(_CHANNELS, rngs)
         pairs = itertools.pairwise(_CHANNELS[::-1])
         self.decoder = nnx.List(nnx.Conv(a + b, b, (3, 3), rngs=rngs) for a, b in pairs)
-        self.out = nnx.Conv(_CHANNELS[0], 1, (3, 3), rngs=rngs)
+        self.out = nnx.Linear(_CHANNELS[0], 1 + _NEIGHBOURS, rngs=rngs)
 
-    def __call__(self, pixels: Array, guides: Array) -> Float[Array, "images height width"]:
-        images, (coarse, distances, nearest) = pixels / 255, jnp.unstack(guides, axis=-1)
-        images = (images - images.mean((1, 2), keepdims=True)) / (
-            images.std((1, 2, 3), keepdims=True) + 0.02
-        )
-        log_depth = jnp.log(coarse)
-        cues = [
-            log_depth - log_depth.mean((1, 2), keepdims=True),
-            distances,
-            jnp.log(nearest) - log_depth,
-        ]
-        inputs = jnp.concatenate([images, jnp.stack(cues, axis=-1)], axis=-1)
-        *skips, x = self.encoder(jax.nn.leaky_relu(self.stem(inputs), 0.2))
+    def __call__(self, guides: "Guides") -> Float[Array, "images height width"]:
+        cues = [guides.image, guides.relief, 3 * guides.steps, guides.distances, guides.unlikeness]
+        *skips, x = self.encoder(jax.nn.leaky_relu(self.stem(jnp.concatenate(cues, axis=-1)), 0.2))
         for layer, skip in zip(self.decoder, skips[::-1], strict=True):
             x = jax.nn.leaky_relu(
                 layer(jnp.concatenate([resize(x, skip.shape[1:3]), skip], -1)), 0.2
             )
-        return coarse * jnp.exp(3 * jnp.tanh(self.out(x)[..., 0] / 3))
+        residual, logits = jnp.split(self.out(x), [1], axis=-1)
+        # The scaffold has a logit of zero. A point starts the lower, the less alike it looks.
+        shares = jax.nn.softmax(
+            jnp.concatenate([0 * residual, logits - 4 * guides.unlikeness], axis=-1)
+        )
+        correction = jnp.sum(shares[..., 1:] * guides.steps, axis=-1) + 0.1 * residual[..., 0]
+        return guides.scaffold * jnp.exp(correction)
 
 
 REFINER = Blueprint(Refiner)
 
 
-def guides_of(sparse: DepthMap) -> Float[np.ndarray, "height width 3"]:
-    """The scaffold, how far the nearest known point is in mean spacings, and that point's depth."""
-    distances, nearest = ndimage.distance_transform_edt(np.isnan(sparse), return_indices=True)  # pyright: ignore
-    spacing = np.sqrt(sparse.size / np.isfinite(sparse).sum())
-    guides = [scaffold(sparse), np.minimum(distances / spacing, 3), sparse[tuple(nearest)]]
-    return np.stack(guides, axis=-1, dtype=np.float32)
+class Guides(NamedTuple):
+    """What the network sees. None but the scaffold depends on the unit of length.
+
+    Attributes:
+        relief: The scaffold's logarithm, less its mean.
+        steps: The log depth of each of a pixel's nearest known points, less the scaffold's.
+        distances: To those points, in mean spacings.
+        unlikeness: Between their colours and the pixel's, in deviations of the image.
+    """
+
+    scaffold: Float[Any, "height width"]
+    image: Float[Any, "height width 3"]
+    relief: Float[Any, "height width 1"]
+    steps: Float[Any, "height width neighbours"]
+    distances: Float[Any, "height width neighbours"]
+    unlikeness: Float[Any, "height width neighbours"]
+
+    @staticmethod
+    def of(pixels: UInt8[np.ndarray, "height width 3"], sparse: DepthMap) -> "Guides":
+        known, coarse = np.argwhere(np.isfinite(sparse)), scaffold(sparse)
+        ranks = np.minimum(np.arange(1, _NEIGHBOURS + 1), len(known))
+        distances, nearest = spatial.KDTree(known).query(
+            np.indices(sparse.shape).transpose(1, 2, 0), ranks
+        )
+        rows, columns = np.moveaxis(known[nearest], -1, 0)
+        image, log_depth = (
+            (pixels - pixels.mean(axis=(0, 1))) / (pixels.std() + 5),
+            np.log(coarse)[..., None],
+        )
+        fields = (
+            coarse,
+            image,
+            log_depth - log_depth.mean(),
+            np.log(sparse[rows, columns]) - log_depth,
+            np.minimum(distances * np.sqrt(len(known) / sparse.size), 3),
+            np.abs(image[rows, columns] - image[:, :, None]).mean(axis=-1),
+        )
+        return Guides(*(x.astype(np.float32) for x in fields))
 
 
 @jax.jit
-def _refine(weights: Tree, pixels: Array, guides: Array) -> Array:
-    return lowered(lambda w, *x: REFINER.assemble(w)(*x))(weights, pixels, guides)
+def _refine(weights: Tree, guides: Guides) -> Array:
+    return lowered(lambda w, *x: REFINER.assemble(w)(*x))(weights, guides)
 
 
 def complete(
@@ -85,7 +118,7 @@ def complete(
 
 def refine(weights: Tree, pixels: UInt8[np.ndarray, "height width 3"], depth: DepthMap) -> DepthMap:
     """The network's raw output, which may have the specks of Figure 7."""
-    return np.asarray(_refine(weights, pixels[None], guides_of(depth)[None]))[0]
+    return np.asarray(_refine(weights, stack([Guides.of(pixels, depth)])))[0]
 
 
 def hide_some(depth: DepthMap, rng: np.random.Generator) -> DepthMap:
@@ -100,18 +133,20 @@ class Example(NamedTuple):
 
     pixels: UInt8[Any, "3 height width 3"]
     cameras: Camera
-    guides: Float[Any, "height width 3"]
+    guides: Guides
     sparse: Float[Any, "height width"]  # Zero where unknown.
 
     @staticmethod
     def of(pixels: np.ndarray, geometry: Sequence[Geometry], rng: np.random.Generator) -> "Example":
         cameras = Camera(*map(np.stack, zip(*(x.camera for x in geometry), strict=True)))
         depth = geometry[0].depth
-        return Example(pixels, cameras, guides_of(hide_some(depth, rng)), np.nan_to_num(depth))
+        return Example(
+            pixels, cameras, Guides.of(pixels[0], hide_some(depth, rng)), np.nan_to_num(depth)
+        )
 
 
 def completion_loss(weights: Tree, state: None, frozen: None, batch: Example) -> tuple[Array, None]:
-    depths = _refine(weights, batch.pixels[:, 0], batch.guides)
+    depths = _refine(weights, batch.guides)
     return jax.vmap(_example_loss)(depths, batch).mean(), None
 
 
