@@ -10,11 +10,11 @@ import argparse
 
 import numpy as np
 from stored_evidence import stored_evidence
-from wpjax.methods.margin import top_two_gap
 
 import wpjax
 from wpjax.conformal.threshold import conformal_threshold
 from wpjax.methods.fused.combination import ALPHA, Combination
+from wpjax.methods.isotonic import top_two_gap
 from wpjax.metrics.isotonic import apply_isotonic, fit_isotonic
 from wpjax.metrics.measures import MEASURES, Measures
 from wpjax.runs import Run

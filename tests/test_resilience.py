@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import socket
@@ -22,7 +21,7 @@ from wpjax.trees import flatten
 FIXTURES = Path(__file__).parent / "fixtures"
 # The command, with a brief recipe. It kills itself while it writes the file that KILL_AT names.
 PROGRAM = """
-import os, signal, sys
+import os, resource, signal, sys
 import wpjax.cli
 from wpjax.networks import recipes
 
@@ -34,6 +33,8 @@ def kill(event, arguments):
         os.truncate(arguments[0], 10)
         os.kill(os.getpid(), signal.SIGKILL)
 
+if most := int(os.environ.get("FILE_BYTES", 0)):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
 sys.addaudithook(kill)
 sys.exit(wpjax.cli.main())
 """
@@ -48,7 +49,7 @@ def start(tmp_path_factory):
         for number, frame in enumerate(scene.read()):
             frame.image.save(path / f"{number}.png")
 
-    def started(out, methods="ensemble", preexec_fn=None, **variables):
+    def started(out, methods="ensemble", **variables):
         options = [
             "--model",
             folder / "model.safetensors",
@@ -70,7 +71,6 @@ def start(tmp_path_factory):
         return subprocess.Popen(
             [*command, "--methods", methods],
             env=os.environ | variables,
-            preexec_fn=preexec_fn,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -118,11 +118,9 @@ def test_a_run_that_is_killed_at_each_stage_ends_with_the_same_files(start, undi
 
 
 def test_a_full_disk_leaves_earlier_results_whole(start, undisturbed, tmp_path):
-    def limit_files():  # Room for the decoded frames, and none for this method's weights.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
-
+    # There is room for the decoded frames, and none for this method's weights.
     copy = shutil.copytree(undisturbed.path, tmp_path / "run")
-    error = finish(start(copy, "auxiliary-logits", limit_files), status=2)
+    error = finish(start(copy, "auxiliary-logits", FILE_BYTES="1000000"), status=2)
     assert "auxiliary-logits/state.safetensors" in error.splitlines()[-1]
     after, before = contents(copy), contents(undisturbed.path)
     assert [name for name in after if after[name] != before.get(name)] == [Path("config.json")]
@@ -133,7 +131,9 @@ def assert_same_results(found, expected):
     found, expected = (flatten(x) for x in (found, expected))
     assert found.keys() == expected.keys()
     for name, value in expected.items():  # Sums in another order round differently.
-        assert found[name] == pytest.approx(value, rel=2e-3, abs=2e-4), name
+        assert found[name] == (
+            value if isinstance(value, str | bool) else pytest.approx(value, rel=2e-3, abs=2e-4)
+        ), name
 
 
 def test_several_devices_give_the_results_of_one(start, undisturbed, tmp_path):
