@@ -1,10 +1,12 @@
 """The experiments that train, at toy size."""
 
 import gzip
+import re
 
 import lqf_from_pretrained
 import network_zoo
 import numpy as np
+import radiance_paragon
 from conftest import small_resnet
 
 import wpjax
@@ -40,3 +42,10 @@ def test_kfac_learns_real_objects_from_a_random_network(unpack, tmp_path):
     assert (
         lqf_from_pretrained.main([str(unpack("eth80")), *options])["kfac"] > 3 / 8
     )  # Chance is 1/8.
+
+
+def test_the_radiance_experiment_on_real_views(unpack, tmp_path, capsys):
+    wpjax.save_model(small_resnet(), model := tmp_path / "model.safetensors")
+    options = ["--model", str(model), "--eth80", str(unpack("eth80")), "--scenes", "1"]
+    assert len(radiance_paragon.main([*options, "--steps", "40"])) == 4
+    assert float(re.search(r"even frames: (\S+) dB", capsys.readouterr().out)[1]) > 17

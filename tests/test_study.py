@@ -13,6 +13,7 @@ import filelock
 import generated_views
 import jax
 import mean_of_runs
+import more_evidence
 import numpy as np
 import pytest
 import repeated_splits
@@ -321,6 +322,8 @@ def test_the_experiments_that_read_a_run(folder, run, tmp_path, capsys):
     views = generated_views.main([copy, str(folder)])
     assert views["mild affine"][0] > 0.5
     assert views.keys() >= {"real frames", "flow-prior", "gan"}
+    errors = more_evidence.main([copy, str(folder)])
+    assert not np.array_equal(errors["with gan"], errors["nuisance alone"])
     scale_ablation.main([copy, "--by", "global"])
     mean_of_runs.main([copy, copy])
     assert "| fused over margin | 2 |" in capsys.readouterr().out

@@ -98,9 +98,9 @@ class Predictor:
 
     def _predict(self, view: Views) -> Tree:
         names = self.model.class_names
-        logits = (self.method.own_classifier(self.state, self.model) or self.model.classify)(
-            view.pixels
-        )
+        own_fn = self.method.own_classifier(self.state, self.model)
+        logits = (own_fn or self.model.classify)(view.pixels)
+        view = view if own_fn else dataclasses.replace(view, logits=logits)
         check_finite(logits, f"The logits of {self.model.name}")
         posterior = self.method.predict(self.state, self.model, view, self.seed)
         probabilities = posterior_probabilities(posterior, len(names))

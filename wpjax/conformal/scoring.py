@@ -9,7 +9,6 @@ Ranks start at 1, and of tied classes the first ranks higher.
 """
 
 import functools
-import itertools
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -179,24 +178,18 @@ def _pair_kernel() -> Any:
         largest = functools.reduce(jnp.maximum, by_class)
         unspent = _unspent(rule, largest, by_class[0], first_row)
         weights = [jnp.exp((x - largest) * (1 / rule.temperature)) for x in by_class]
-        ranks, below = [jnp.ones_like(largest)] * classes, [unspent * w for w in weights]
-        for i, j in itertools.combinations(range(classes), 2):
-            wins = by_class[i] >= by_class[j]
-            ranks[i], ranks[j] = (
-                ranks[i] + (~wins),
-                ranks[j] + wins,
-            )
-            below[i], below[j] = (
-                below[i] + jnp.where(wins, weights[j], 0),
-                below[j] + jnp.where(wins, 0, weights[i]),
-            )
         scale, bits = 1 / sum(weights), 0
-        for k, (rank, mass) in enumerate(zip(ranks, below, strict=True)):
-            bits += jnp.where(
-                _is_within(rule, rank, mass * scale, excess) | (rank <= least),
-                np.int32(1 << k),
-                np.int32(0),
-            )
+        for i, own in enumerate(by_class):
+            rank, below = jnp.full_like(largest, classes), unspent * weights[i]
+            for j in (j for j in range(classes) if j != i):
+                wins = own >= by_class[j] if i < j else own > by_class[j]
+                rank, below = (
+                    jnp.where(wins, rank - 1, rank),
+                    jnp.where(wins, below + weights[j], below),
+                )
+            is_in = _is_within(rule, rank, below * scale, excess) | (rank <= least)
+            bits += jnp.where(is_in, np.int32(1 << i), np.int32(0))
         return bits
 
-    return jax.jit(kernel)
+    # XLA otherwise uses half of a processor's 512-bit vectors.
+    return jax.jit(kernel, compiler_options={"xla_cpu_prefer_vector_width": 512})

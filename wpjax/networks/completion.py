@@ -82,7 +82,7 @@ class Guides(NamedTuple):
     @staticmethod
     def of(pixels: UInt8[np.ndarray, "height width 3"], sparse: DepthMap) -> "Guides":
         known, coarse = np.argwhere(np.isfinite(sparse)), scaffold(sparse)
-        ranks = np.minimum(np.arange(1, _NEIGHBOURS + 1), len(known))
+        ranks = np.minimum(np.arange(1, _NEIGHBOURS + 1), len(known)).tolist()
         distances, nearest = spatial.KDTree(known).query(
             np.indices(sparse.shape).transpose(1, 2, 0), ranks
         )

@@ -74,7 +74,7 @@ def ablation_curves(sweeps: Mapping[str, Any]) -> Figure:
     for axes, measure in zip(grid[1], overall["mae"], strict=True) if groups else ():
         for name, sweep in groups.items():
             style = {"label": name} if name in named else {"color": GREY, "alpha": 0.3}
-            axes.loglog(sweep["scales"], sweep["mae"][measure], **style)
+            axes.semilogx(sweep["scales"], sweep["mae"][measure], **style)
         axes.set_xlabel("one group's scale")
     if groups:
         grid[1, 0].legend(fontsize=7, frameon=False)

@@ -22,6 +22,7 @@ class Views:
         resized: The same images before the crop.
         sizes: Their height and width as they were taken.
         geometry: The depth and the camera of each crop, where the source has them.
+        logits: The base classifier's on these views, if they are known.
         other_logits: The classifier's logits on further frames of each scene, for a second look.
         known_samples: The logit samples of these views that methods in `uses` have already drawn.
     """
@@ -30,6 +31,7 @@ class Views:
     resized: Sequence[UInt8[np.ndarray, "rows columns 3"]]
     sizes: Int[np.ndarray, "views 2"]
     geometry: Sequence[Geometry | None]
+    logits: Float[np.ndarray, "views classes"] | None = None
     other_logits: Float[np.ndarray, "views frames classes"] | None = None
     known_samples: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 

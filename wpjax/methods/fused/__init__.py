@@ -87,7 +87,9 @@ class Fused(Method):
         return Fit(_to_state(combinations), validation)
 
     def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
-        looks = classifier.classify(views.pixels)[:, None]
+        looks = (classifier.classify(views.pixels) if views.logits is None else views.logits)[
+            :, None
+        ]
         if views.other_logits is not None:
             looks = np.concatenate([looks, views.other_logits], axis=1)
         count = max(count for count in LOOK_COUNTS if count <= looks.shape[1])

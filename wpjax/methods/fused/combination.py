@@ -76,7 +76,8 @@ class Combination(NamedTuple):
         return Posterior(probabilities=probabilities, measures=measures, intervals=intervals)
 
     def _average(self, simulated: Measures, regressed: Measures) -> Measures:
+        """A geometric mean, so that a scene that never flickers in simulation gets exactly zero."""
         count = len(self.lenders.centres)
         trust = count / (count + _HALF_TRUST_SCENES) / 2
         simulated = simulated._replace(logit_spread=self.spread_ratio * simulated.logit_spread)
-        return Measures(*((1 - trust) * np.array(simulated) + trust * np.array(regressed)))
+        return Measures(*(np.array(simulated) ** (1 - trust) * np.array(regressed) ** trust))
