@@ -44,6 +44,10 @@ def scene_lacks(scenes: SceneSet, has_depth_model: bool) -> Lacks:
     flat = [scene.name for scene in scored if not scene.has_depth]
     if not has_depth_model and len(flat) > _MOST_WITHOUT_DEPTH * len(scored):
         lacks["depth"] = f"the anchor of {flat[0]} has none. {HOW_TO_GIVE_DEPTH}"
+    elif flat and not has_depth_model:
+        console.print(
+            f"{len(flat)} anchors have no depth, such as that of {flat[0]}. They count as flat."
+        )
     return lacks
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import PRNGKeyArray
 
+from wpjax import hosts
 from wpjax.imaging.camera import Camera
 from wpjax.imaging.depth import DepthMap, Geometry
 from wpjax.imaging.reprojection import random_pose, reproject
@@ -57,6 +58,7 @@ class Reproject(Method):
         if (weights := train_completion(scenes, self.steps, context.seed)) is None:
             return Fit({})
         errors = np.array([hidden_point_error(x, checked, context.seed) for x in (None, weights)])
+        errors = hosts.of_first(errors)  # So that all processes decide alike.
         return Fit({"errors": errors, "completion": weights if errors[1] < errors[0] else None})
 
     def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:

@@ -145,5 +145,10 @@ def _noise(frames: int, classes: int) -> Float[np.ndarray, "2 scenes frames clas
 def _simulate(mean: Array, roots: Array, noise: Array, present: Array, factors: Array) -> Array:
     scaled, *fixed = jnp.einsum("tsfk,tkj->tsfj", noise[: len(roots)], roots, precision="highest")
     centre = sum(fixed, mean[None, None])
-    measures = jax.vmap(lambda factor: masked_measures(centre + factor * scaled, present))(factors)
-    return jnp.stack(measures).mean(axis=-1)
+
+    def at(factor: Array) -> Array:
+        return jnp.stack(masked_measures(centre + factor * scaled, present)).mean(axis=-1)
+
+    # A CPU is a third faster when one scale's scenes stay in its cache.
+    is_cpu = jax.default_backend() == "cpu"
+    return (jax.lax.map(at, factors) if is_cpu else jax.vmap(at)(factors)).T

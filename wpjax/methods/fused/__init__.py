@@ -68,7 +68,7 @@ class Fused(Method):
         rows = np.sort(np.random.default_rng(context.seed).permutation(len(scenes))[:_MOST_SCENES])
         measured = jax.tree.map(lambda x: x[rows], measured)
 
-        combinations, validation = {}, None
+        combinations, validation, held_measured = {}, None, held_back.measures
         for count in LOOK_COUNTS:
             seen = evidence._replace(looks=look_at(known.logits, count, context.seed))
             fitted, out_of_fold = Combination.fit(seen.take(rows), frames[rows], measured)
@@ -81,7 +81,7 @@ class Fused(Method):
                 checked = fitted.predict(
                     held_evidence._replace(looks=look_at(held_back.logits, count, context.seed))
                 )
-                truth = held_back.measures
+                truth = held_measured
             assert checked.measures is not None
             combinations[str(count)] = fitted.calibrated(checked.measures, truth)
         return Fit(_to_state(combinations), validation)
