@@ -121,3 +121,28 @@ def test_with_split_folders_only_test_scenes_count_as_flickering_or_not(workspac
         write_frames(workspace / "split" / split / str(index), level=10 * index)
     assert main([*EVALUATE.split(), "split", "--methods", "margin"]) == 0
     assert "of 1 test scenes" in capsys.readouterr().out
+
+
+def test_limits_are_refused_before_any_decoding(workspace, capsys):
+    (workspace / "long" / "a").mkdir(parents=True)
+    for number in range(10_001):
+        (workspace / "long" / "a" / f"{number}.png").touch()
+    (workspace / "huge" / "a").mkdir(parents=True)
+    (workspace / "huge" / "a" / "0.ppm").write_bytes(b"P6 20000 20000 255\n")
+    (workspace / "thin" / "a").mkdir(parents=True)
+    Image.new("RGB", (1, 50_000)).save("thin/a/0.png")
+    for folder, words in (
+        ("long", "over 10,000 frames"),
+        ("huge", "exceeds limit"),
+        ("thin", "100 times"),
+    ):
+        assert main([*EVALUATE.split(), folder]) == 2
+        assert words in capsys.readouterr().err
+    with pytest.raises(wpjax.InputError, match="100,000 is the limit"):
+        wpjax.load_model(lambda x: np.zeros((len(x), 100_001)), image_size=8)
+
+
+def test_a_runs_files_are_as_readable_as_any_other(workspace):
+    assert main([*EVALUATE.split(), "plain", "--methods", "margin"]) == 0
+    modes = {x.stat().st_mode for x in (workspace / "run").rglob("[!.]*") if x.is_file()}
+    assert modes == {(workspace / "whole.jpg").stat().st_mode}

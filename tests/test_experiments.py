@@ -10,6 +10,8 @@ import radiance_paragon
 from conftest import small_resnet
 
 import wpjax
+from wpjax.report.exports import write_table
+from wpjax.report.tables import Table
 
 
 def test_the_zoo_on_real_digits(unpack, tmp_path):
@@ -49,3 +51,12 @@ def test_the_radiance_experiment_on_real_views(unpack, tmp_path, capsys):
     options = ["--model", str(model), "--eth80", str(unpack("eth80")), "--scenes", "1"]
     assert len(radiance_paragon.main([*options, "--steps", "40"])) == 4
     assert float(re.search(r"even frames: (\S+) dB", capsys.readouterr().out)[1]) > 17
+
+
+def test_text_stays_text_in_each_table_format(tmp_path):
+    write_table(Table("50% of <b>", ["a_b", "x"], [["=1+1", r"\input{f} | ±"]]), tmp_path, "t")
+    assert r"| =1+1 | \\input{f} \| ± |" in (tmp_path / "t.md").read_text("utf-8")
+    assert r"=1+1 & \textbackslash{}input\{f\} | $\pm$ \\" in (tmp_path / "t.tex").read_text(
+        "utf-8"
+    )
+    assert "'=1+1" in (tmp_path / "t.csv").read_text("utf-8")

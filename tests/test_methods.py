@@ -24,10 +24,10 @@ def red_or_green(pixels):
     return GAIN * pixels[:, 0, 0, :2].astype(float)
 
 
-def noisy_scene(index):
+def noisy_scene(index, widest=30):
     """Red exceeds green by a lead of its own, with the same noise in every scene."""
     rng = np.random.default_rng(index)
-    lead = rng.uniform(-30, 30)
+    lead = rng.uniform(-widest, widest)
     frames = [
         wpjax.Frame(Image.new("RGB", (4, 4), (round(128 + x), 128, index % 256)))
         for x in rng.normal(lead, 5, 21)
@@ -65,6 +65,20 @@ def test_pseudo_uncertainties_learn_how_entropy_follows_the_logits(tmp_path):
         assert errors[name] == pytest.approx(errors["margin"], rel=0.02)
     assert errors["auxiliary"] < 0.8 * errors["constant"]
     assert results["methods"]["auxiliary"]["non_mode"]["mae"] is None
+
+
+def test_an_auxiliary_network_learns_although_few_scenes_flicker(tmp_path):
+    scenes, methods = (
+        [noisy_scene(x, 100) for x in range(300)],
+        {"aux": Auxiliary("logits", epochs=60)},
+    )
+    model = wpjax.load_model(lambda x: red_or_green(x) - 12.8, image_size=4)
+    assert (
+        wpjax.evaluate(scenes, tmp_path, model=model, methods=methods)["methods"]["aux"]["entropy"][
+            "pearson"
+        ]
+        > 0.3
+    )
 
 
 def test_the_gradient_of_the_scales_likelihood():

@@ -60,6 +60,8 @@ def read_frame(
     fits the upright image is taken as it is.
     """
     image = read_image(path)
+    if depth is None and intrinsics is None:
+        return Frame(image)
     with _opened(path) as file:
         orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
     transposes, flips_x, flips_y = (
