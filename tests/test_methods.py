@@ -73,12 +73,8 @@ def test_an_auxiliary_network_learns_although_few_scenes_flicker(tmp_path):
         {"aux": Auxiliary("logits", epochs=60)},
     )
     model = wpjax.load_model(lambda x: red_or_green(x) - 12.8, image_size=4)
-    assert (
-        wpjax.evaluate(scenes, tmp_path, model=model, methods=methods)["methods"]["aux"]["entropy"][
-            "pearson"
-        ]
-        > 0.3
-    )
+    results = wpjax.evaluate(scenes, tmp_path, model=model, methods=methods)
+    assert results["methods"]["aux"]["entropy"]["pearson"] > 0.3  # A saturated one has none.
 
 
 def test_the_gradient_of_the_scales_likelihood():

@@ -1,5 +1,7 @@
 """Reprojection, depth completion and radiance fields."""
 
+import functools
+
 import cv2
 import depth_completion
 import jax
@@ -170,3 +172,17 @@ def test_a_field_renders_views_that_it_never_saw_and_is_kept(tmp_path):
     flat = wpjax.Scene("flat", lambda: [wpjax.Frame(x.image) for x in frames])
     with pytest.raises(wpjax.InputError, match="need camera poses"):
         next(wpjax.with_even_views(flat, 9, tmp_path).read())
+
+
+def test_a_study_on_even_views_keeps_its_fields(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "wpjax.study.with_even_views", functools.partial(wpjax.with_even_views, steps=2)
+    )
+    scenes, options = (
+        wpjax.rendered_scenes(1, 4, 16)[:2],
+        {"model": small_resnet(), "even_views": 7},
+    )
+    results = wpjax.evaluate(scenes, tmp_path, methods=[], **options)
+    assert len(np.load(tmp_path / "logits/base.npy")) == 2 * 7
+    assert len(list((tmp_path / "radiance-fields").iterdir())) == 2
+    assert wpjax.evaluate(scenes, tmp_path, methods=[], **options) == results

@@ -108,6 +108,18 @@ def test_clips_and_boxes(tmp_path):
     )
     assert whole.group == boxed.group is not None
 
+    rows = [["path", "scene", "split", "start", "end"], ["a.mp4", "x", "train", 0, 5]]
+    assert (
+        len(
+            wpjax.read_scenes(
+                write_sheet(tmp_path / "m.csv", [*rows, ["a.mp4", "y", "test", 5]])
+            ).scenes
+        )
+        == 2
+    )
+    with pytest.raises(wpjax.InputError, match="x and y overlap"):
+        wpjax.read_scenes(write_sheet(tmp_path / "m.csv", [*rows, ["./a.mp4", "y", "test", 4]]))
+
 
 def test_a_variable_frame_rate_gives_the_frames_of_a_constant_one(tmp_path):
     shown = np.repeat(np.arange(60), [1] * 40 + [4] * 20)  # The phone slows down in the dark.
@@ -167,6 +179,7 @@ def test_a_group_in_two_given_splits_is_refused():
         ",0,1,2\n0,0.5,-1,2\n1,3,4,0.5\n2,1,2,3\n",
         "0\t1\t2\n0.5\t-1\t2\n3\t4\t0.5\n1\t2\t3",
         '"0,5","-1","2"\n"3","4","0,5"\n"1","2","3"\n',
+        "Image,ID,a,b,c\nx.jpg,17,0.5,-1,2\ny.jpg,4,3,4,0.5\nz.jpg,9,1,2,3\n",
         "0.5 -1 2\n3 4 0.5\n1 2 3\n",
     ],
 )
@@ -189,6 +202,7 @@ def test_a_scene_column_groups_rows_and_a_bad_cell_is_named(tmp_path):
     for text, words in (
         ("1,2\n3,#N/A\n5,6", "row 2, holds '#N/A'"),
         ("1,\n3,4\n5,6", "row 1, holds ''"),
+        ("a,b,label\n3,4,1\n5,6,0", "outputs and no labels"),
     ):
         (tmp_path / "a.csv").write_text(text)
         with pytest.raises(wpjax.InputError, match=words):

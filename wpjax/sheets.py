@@ -13,6 +13,8 @@ from wpjax.errors import InputError
 SHEET_SUFFIXES = {".csv", ".tsv", ".txt"}
 _DELIMITERS = "\t;,"  # Commas come last, since beside the others they are decimal marks.
 _MAX_TITLE_ROWS = 20
+_ROW_NAMES = {"", "id", "index", "row", "scene", "frame", "file", "filename", "image", "path"}
+_LABEL_NAMES = {"label", "labels", "target"}
 
 
 class Row(NamedTuple):
@@ -91,7 +93,7 @@ def _under(
 
 
 def read_numbers(path: Path) -> np.ndarray:
-    """A table of numbers, without its titles, its header and any column that counts the rows.
+    """A table of numbers, without its titles, header and any column that counts or names the rows.
 
     Under the header `scene`, a column groups the rows: the result is (scenes, rows, columns).
     """
@@ -104,13 +106,15 @@ def read_numbers(path: Path) -> np.ndarray:
     if start is None:
         raise InputError(f"{path} holds no row of numbers. Give class numbers, not names.")
     header = [cell.casefold() for cell in rows[start - 1][1]] if start else []
-    names = header[:width] if len(header) >= width else [""] * width
-    kept = [i for i, name in enumerate(names) if name not in ("scene", "frame")]
+    names = header[:width] if len(header) >= width else ["unnamed"] * width
+    kept = [i for i, name in enumerate(names) if name not in _ROW_NAMES]
+    if len(kept) != 1 and (not kept or not _LABEL_NAMES.isdisjoint(names)):
+        raise InputError(f"{path} must hold either one column of labels, or outputs and no labels.")
     table = np.array([_parse(path, *row, kept, width) for row in rows[start:]])
     if "scene" in names:
         return _by_scene(path, table, [cells[names.index("scene")] for _, cells in rows[start:]])
     counts = len(table) > 2 and table[0, 0] in (0, 1) and (np.diff(table[:, 0]) == 1).all()
-    return table[:, 1:] if counts and width > 1 else table
+    return table[:, 1:] if counts and len(kept) == width > 1 else table
 
 
 def _is_header(cells: list[str], last: list[str]) -> bool:

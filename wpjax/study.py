@@ -76,12 +76,7 @@ def evaluate(
         raise InputError("An ensemble needs at least 2 members, and a seed must lie in [0, 2³²).")
     hosts.together(lambda: claims.check_destination(run))
     data = _data_set(scenes, frames, window, even_views, run)
-    if not isinstance(model, Classifier):
-        model = load_model(model, image_size=image_size)
-    elif image_size is not None:
-        model = model.with_image_size(image_size)
-    assert isinstance(model, Classifier)
-    model, labels = match_classes(data, model, finetune, class_map)
+    model, labels = match_classes(data, _classifier(model, image_size), finetune, class_map)
     lacks = needs.model_lacks(model) | needs.label_lacks(data.scenes, model, bool(labels))
     chosen = needs.supplied(chosen, lacks, finetune, is_named)
     if not any("depth" in method.needs for method in chosen.values()):
@@ -89,21 +84,12 @@ def evaluate(
     probes = identity.probes(model, depth_model)
 
     with _scratch(run.path) as scratch:
-        logits = FrameLogits(model.classify, model.preprocessing.size, scratch)
-        has_splits = data.has_splits
-
-        def classify_early(some: SceneSet) -> None:
-            logits.prepare(some.where(lambda x: not (has_splits and x.split == "train")))
-
-        can_start = not (finetune or run.is_started or hosts.count() > 1)
-        decoded = hosts.together(
-            lambda: SceneSet.decode(
-                data.scenes, model.preprocessing, scratch, classify_early if can_start else None
-            )
+        logits = (
+            None if finetune else FrameLogits(model.classify, model.preprocessing.size, scratch)
         )
-        decoded = decoded.with_scenes(assign_splits(decoded.scenes))
+        decoded = _decode(data, model, scratch, None if run.is_started else logits)
         # A classifier is steadier on what it was trained on, which may be the user's `train`.
-        records = _records(decoded, test_only=finetune or has_splits)
+        records = _records(decoded, test_only=finetune or data.has_splits)
         lacks = needs.scene_lacks(decoded, depth_model is not None)
         chosen = needs.supplied(chosen, lacks, finetune, is_named)
         config = {
@@ -125,19 +111,40 @@ def evaluate(
         }
         with claims.owned(run) as own:
             claims.claim(own, config, records)
-            stages = Stages(
-                own, decoded, model, preset, scratch, None if finetune else logits, depth_model
-            )
-            is_changed = stages.complete(chosen)
-            hosts.together(lambda: _report(own, is_changed))
-            return json.loads(
-                hosts.gather(json.dumps(own.results if hosts.is_first() else None).encode())[0]
-            )
+            stages = Stages(own, decoded, model, preset, scratch, logits, depth_model)
+            return _results(own, is_changed=stages.complete(chosen))
 
 
-def _report(run: Run, is_changed: bool) -> None:
-    if hosts.is_first() and (is_changed or not report.is_current(run)):
-        report.write(run)
+def _classifier(model: ModelSource | Classifier, size: int | tuple[int, int] | None) -> Classifier:
+    if not isinstance(model, Classifier):
+        return load_model(model, image_size=size)
+    return model if size is None else model.with_image_size(size)
+
+
+def _decode(
+    data: DataSet, model: Classifier, scratch: Scratch, logits: FrameLogits | None
+) -> SceneSet:
+    """The scenes in their splits. While threads read them, the device starts on their `logits`."""
+
+    def classify_fn(some: SceneSet) -> None:
+        if logits and hosts.count() == 1:
+            logits.prepare(some.where(lambda x: not (data.has_splits and x.split == "train")))
+
+    decoded = hosts.together(
+        lambda: SceneSet.decode(data.scenes, model.preprocessing, scratch, classify_fn)
+    )
+    return decoded.with_scenes(assign_splits(decoded.scenes))
+
+
+def _results(run: Run, is_changed: bool) -> Tree:
+    """The first process writes the report, and all return its results."""
+
+    def written() -> bytes:
+        if is_changed or not report.is_current(run):
+            report.write(run)
+        return json.dumps(run.results).encode()
+
+    return json.loads(hosts.gather(hosts.together(written if hosts.is_first() else bytes))[0])
 
 
 def _data_set(

@@ -24,7 +24,7 @@ from wpjax.scenes.store import SceneSet
 from wpjax.scenes.views import Views
 from wpjax.trees import Tree, concatenate
 
-_GAINS = dict.fromkeys(["out", *map(str, range(8))], 1 / 3)  # Those of PyTorch, as in the paper.
+_GAIN = 1 / 3  # PyTorch's, as in the paper.
 Rows = tuple[Float[Any, "scenes inputs"], Float[Any, "scenes"]]
 
 
@@ -47,7 +47,7 @@ class Auxiliary(Method):
         recipe = Recipe(
             "adam", 1e-3, self.weight_decay, self.epochs, schedule="steps", select_every=10
         )
-        initial = self._blueprint(rows[0].shape[1]).initialize(context.seed, _GAINS)[0]
+        initial = self._blueprint(rows[0].shape[1]).initialize(context.seed, {}, _GAIN)[0]
         # From a sigmoid of one half, Adam overshoots the small targets and saturates it for good.
         initial["out"]["bias"] += special.logit(np.clip(rows[1].mean(), 1e-3, 0.5))
         losses = []

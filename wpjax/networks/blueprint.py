@@ -40,18 +40,20 @@ class Blueprint(Generic[M]):
         )
         return nnx.merge(graph, *filled)
 
-    def initialize(self, seed: int, gains: Mapping[str, float]) -> tuple[Tree, Tree]:
+    def initialize(
+        self, seed: int, gains: Mapping[str, float], gain: float = 2.0
+    ) -> tuple[Tree, Tree]:
         """Random weights and neutral statistics, drawn on the host, where nothing has to compile.
 
         Args:
-            gains: A kernel's variance times its fan-in is 2, except in layers of these names.
+            gains, gain: A kernel's variance times its fan-in: in the named layers, and in others.
         """
         rng = np.random.default_rng(seed)
 
         def draw(path: str, shape: tuple[int, ...]) -> np.ndarray:
             *_, layer, kind = ["", *path.split("/")]
             if kind == "kernel":
-                variance = float(gains.get(layer, 2.0) / np.prod(shape[:-1]))
+                variance = float(gains.get(layer, gain) / np.prod(shape[:-1]))
                 return rng.standard_normal(shape, np.float32) * variance**0.5
             return np.full(shape, kind in ("scale", "var"), np.float32)
 

@@ -49,6 +49,7 @@ def read_manifest(path: Path, num_frames: int | None, window: float | None) -> D
                 f"In {path}, {examples[False]} has a {column} but {examples[True]} has none. "
                 "Give one to every scene, or to none."
             )
+    _refuse_overlaps(path, rows)
     return DataSet(scenes)
 
 
@@ -78,6 +79,33 @@ def _split(row: Row) -> Split | None:
     return SPLIT_NAMES[name.casefold()] if name else None
 
 
+def _span(row: Row) -> tuple[float, float] | None:
+    if row.cells.keys().isdisjoint(("start", "end")):
+        return None
+    (start,), (end,) = row.numbers("start") or [0], row.numbers("end") or [math.inf]
+    if not 0 <= start < end:
+        raise InputError(f"{row.place} needs a start, in seconds, from 0 to before its end.")
+    return start, end
+
+
+def _refuse_overlaps(path: Path, rows: list[Row]) -> None:
+    """No stretch of a video may lie on both sides of a split."""
+    clips = [
+        (file.resolve(), *(_span(row) or (0, math.inf)), _split(row), row.cells["scene"])
+        for row in rows
+        if (file := _file(path, row, "path")).suffix.lower() in VIDEO_SUFFIXES
+    ]
+    latest = collections.defaultdict(dict)  # For each video and split: the last end, and its scene.
+    for video, start, end, split, name in sorted(clips, key=lambda clip: clip[1]):
+        for other_split, (other_end, other) in latest[video].items():
+            if other_split != split and other_end > start:
+                raise InputError(
+                    f"In {path}, {other} and {name} overlap in {video.name} but lie in different "
+                    "splits. Move one of them."
+                )
+        latest[video][split] = max(latest[video].get(split, (0, "")), (end, name))
+
+
 def _refuse_spellings(path: Path, labels: set[str]) -> None:
     spellings: dict[str, str] = {}
     for label in sorted(map(composed, labels)):
@@ -105,10 +133,7 @@ def _scene(
         return Scene(name, functools.partial(_read_images, manifest, picked), label, split, group)
     if len(files) > 1 or "depth" in rows[0].cells:
         raise InputError(f"In {manifest}, {name} holds a video, so give it one row and no depth.")
-    start, end = rows[0].numbers("start") or [0], rows[0].numbers("end") or [math.inf]
-    if not 0 <= start[0] < end[0]:
-        raise InputError(f"{rows[0].place} needs a start, in seconds, from 0 to before its end.")
-    span = None if rows[0].cells.keys().isdisjoint(("start", "end")) else (start[0], end[0])
+    span = _span(rows[0])
 
     def read() -> Iterator[Frame]:
         return (_cropped(x, rows[0]) for x in read_video(videos[0], num_frames, window, span))
