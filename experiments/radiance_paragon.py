@@ -5,7 +5,7 @@
 
 The truth is the paragon of all views: 468 of a rendered scene, or ETH-80's 41. It is estimated from
 20 frames alone, and from a field fitted to them and rendered at the same viewpoints. The frames are
-spread evenly, or bunched on one side as a hand-held camera's are. A field takes about a minute on
+spread evenly, or bunched on one side as a hand-held camera's are. A field takes about 20 seconds on
 two cores, and there are two for each scene.
 """
 
@@ -59,7 +59,7 @@ def main(arguments: list[str] | None = None) -> dict[str, np.ndarray]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, type=wpjax.load_model)
     parser.add_argument("--eth80", type=Path)
-    parser.add_argument("--scenes", type=int, default=6)
+    parser.add_argument("--scenes", type=int, default=12)
     parser.add_argument("--size", type=int, default=48)
     parser.add_argument("--steps", type=int, default=STEPS)
     options = parser.parse_args(arguments)

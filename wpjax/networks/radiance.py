@@ -1,5 +1,6 @@
 """A radiance field on a grid (after Fridovich-Keil et al. 2022), fitted to one scene's frames."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from wpjax.networks.recipes import Recipe
 from wpjax.networks.training import draw_rows, train
 from wpjax.trees import concatenate
 
-STEPS = 800
+STEPS = 500
 _SIDES = (8, 16, 32, 64)
 _RAYS, _INNER_SAMPLES, _OUTER_SAMPLES = 1024, 40, 8
 # Lengths are in radii of what the cameras see. All that lies beyond one is squeezed into a shell.
@@ -38,20 +39,11 @@ class Pyramid(nnx.Module):
     def __call__(self) -> Float[Array, "side side side 4"]:
         grid = self.levels[0][...]
         for index, level in enumerate(self.levels[1:], 1):
-            grid = _doubled(grid) + 0.7**index * level[...]
+            grid = jax.image.resize(grid, level.shape, "linear") + 0.7**index * level[...]
         return grid
 
 
 _PYRAMID = Blueprint(Pyramid)
-
-
-def _doubled(grid: Array) -> Array:
-    for axis in range(3):
-        x = jnp.moveaxis(grid, axis, 0)
-        before, after = jnp.concatenate([x[:1], x[:-1]]), jnp.concatenate([x[1:], x[-1:]])
-        halves = jnp.stack([0.75 * x + 0.25 * before, 0.75 * x + 0.25 * after], axis=1)
-        grid = jnp.moveaxis(halves.reshape(-1, *x.shape[1:]), 0, axis)
-    return grid
 
 
 class Rays(NamedTuple):
@@ -78,12 +70,14 @@ def _look_up(grid: Array, points: Float[Array, "*shape 3"]) -> Float[Array, "*sh
         jnp.unstack(places.astype(jnp.int32), axis=-1),
         jnp.unstack(places % 1, axis=-1),
     )
-    rows, values = grid.reshape(-1, 4), 0
+    shares, indices = [], []
     for corner in itertools.product((0, 1), repeat=3):
         a, b, c = (t if step else 1 - t for t, step in zip(fractions, corner, strict=True))
-        index = ((x + corner[0]) * side + y + corner[1]) * side + z + corner[2]
-        values += (a * b * c)[..., None] * rows.at[index].get(mode="promise_in_bounds")
-    return values  # pyright: ignore[reportReturnType]
+        shares.append(a * b * c)
+        indices.append(((x + corner[0]) * side + y + corner[1]) * side + z + corner[2])
+    # One gather has one scatter as its gradient, where eight would each fill a grid of their own.
+    corners = grid.reshape(-1, 4).at[jnp.stack(indices)].get(mode="promise_in_bounds")
+    return functools.reduce(jnp.add, jnp.stack(shares)[..., None] * corners)
 
 
 def _march(grid: Array, rays: Rays) -> tuple[Float[Array, "rays 3"], Float[Array, "rays samples"]]:
