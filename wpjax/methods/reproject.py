@@ -19,7 +19,6 @@ from wpjax.methods.sampling import classified, imagine
 from wpjax.metrics.posterior import Posterior
 from wpjax.networks.classifier import Classifier
 from wpjax.networks.completion import REFINER, Example, complete, completion_loss, hide_some
-from wpjax.networks.layers import SMALL_OUTPUT
 from wpjax.networks.recipes import Recipe
 from wpjax.networks.training import stack, train
 from wpjax.scenes.store import SceneSet
@@ -112,7 +111,7 @@ def train_completion(scenes: SceneSet, steps: int | None, seed: int) -> Tree | N
     return train(
         completion_loss,
         recipe.build(len(scenes)),
-        REFINER.initialize(seed, SMALL_OUTPUT)[0],
+        REFINER.initialize(seed, {"out": 1e-3})[0],
         (stack(list(itertools.islice(usable, _BATCH_SIZE))) for _ in itertools.count()),
         recipe.checkpoints(len(scenes)),
         description="Training the depth completion",

@@ -8,8 +8,6 @@ from flax import nnx
 from jax import Array
 from jaxtyping import Float
 
-SMALL_OUTPUT = {"out": 1e-3}  # Gains for `Blueprint.initialize`: a network starts near zero.
-
 
 class Perceptron(nnx.Module):
     """Dense layers of these widths, the input's and the output's among them, with ReLUs between."""

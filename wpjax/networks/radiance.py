@@ -27,7 +27,8 @@ _SIDES = (8, 16, 32, 64)
 _RAYS, _INNER_SAMPLES, _OUTER_SAMPLES = 1024, 40, 8
 # Lengths are in radii of what the cameras see. All that lies beyond one is squeezed into a shell.
 _REACH, _SHELL, _FAR = 1.25, 0.6, 8.0
-_SMOOTHNESS, _COMPACTNESS, _CLEARANCE = (2e-4, 1e-3), 2e-3, 1e-3
+_SMOOTHNESS = np.array([[[[2e-4, 1e-3, 1e-3, 1e-3]]]], np.float32)  # Density, then colour.
+_COMPACTNESS, _CLEARANCE = 2e-3, 1e-3
 
 
 class Pyramid(nnx.Module):
@@ -102,8 +103,7 @@ def _loss(levels: Any, state: None, frozen: None, batch: tuple[Rays, Array]) -> 
     colours, weights = _march(grid, batch[0])
     # With few views, many fields fit. The right one is smooth, its surfaces are thin, and
     # little of it floats just before a camera.
-    prices = np.array([_SMOOTHNESS[0], *[_SMOOTHNESS[1]] * 3], np.float32).reshape(1, 1, 1, 4)
-    roughness = sum(jnp.mean(prices * jnp.abs(jnp.diff(grid, axis=axis))) for axis in range(3))
+    roughness = sum(jnp.mean(_SMOOTHNESS * jnp.abs(jnp.diff(grid, axis=axis))) for axis in range(3))
     below = jnp.cumsum(weights, axis=1)
     thickness, floating = jnp.mean(2 * below * (1 - below)), below[:, : _INNER_SAMPLES // 3].mean()
     error = jnp.mean((colours - batch[1] / 255) ** 2)

@@ -91,12 +91,12 @@ def _span(row: Row) -> tuple[float, float] | None:
 def _refuse_overlaps(path: Path, rows: list[Row]) -> None:
     """No stretch of a video may lie on both sides of a split."""
     clips = [
-        (file.resolve(), *(_span(row) or (0, math.inf)), _split(row), row.cells["scene"])
+        (file.resolve(), _span(row) or (0, math.inf), _split(row), row.cells["scene"])
         for row in rows
         if (file := _file(path, row, "path")).suffix.lower() in VIDEO_SUFFIXES
     ]
     latest = collections.defaultdict(dict)  # For each video and split: the last end, and its scene.
-    for video, start, end, split, name in sorted(clips, key=lambda clip: clip[1]):
+    for video, (start, end), split, name in sorted(clips, key=lambda clip: clip[1]):
         for other_split, (other_end, other) in latest[video].items():
             if other_split != split and other_end > start:
                 raise InputError(
