@@ -146,3 +146,40 @@ def test_a_runs_files_are_as_readable_as_any_other(workspace):
     assert main([*EVALUATE.split(), "plain", "--methods", "margin"]) == 0
     modes = {x.stat().st_mode for x in (workspace / "run").rglob("[!.]*") if x.is_file()}
     assert modes == {(workspace / "whole.jpg").stat().st_mode}
+
+
+WITHOUT_SOCKETS = """
+import os, sys
+refused = ("socket.connect", "socket.getaddrinfo")
+sys.addaudithook(lambda event, _: event in refused and os._exit(77))
+from wpjax.cli import main
+sys.exit(main(["demo", "--json"]))
+"""
+
+
+def test_the_demo_needs_no_network_and_some_of_its_scenes_flicker(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_SOCKETS], cwd=tmp_path, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    results = json.loads(done.stdout)
+    assert 0.1 < results["paragon"]["flicker_share"] < 0.9
+    assert results["accuracy"] > 0.8
+    assert results["method_details"]["lqf"]["accuracies"]["frames"] > results["accuracy"] - 0.03
+    assert results["methods"].keys() >= {"augment", "dropout", "ensemble", "lqf"}
+    assert (tmp_path / "demo-run" / "report.html").is_file()
+
+    # 48 scenes are fitted on, 24 calibrate and 108 test: the last two leave a deviation of 0.065.
+    fused = results["methods"]["fused"]
+    assert fused["entropy"]["mae"] < results["methods"]["constant"]["entropy"]["mae"]
+    assert min(fused[name]["interval_coverage"] for name in fused) > 0.9 - 3 * 0.065
+    assert results["method_details"]["fused"]["scene_sets"]["outputs"]["coverage"] > 0.9 - 3 * 0.065
+    (prediction,) = wpjax.load_predictor(tmp_path / "demo-run", method="fused")(
+        next(wpjax.rendered_scenes(1)[0].read()).image
+    )
+    assert prediction["class"] in prediction["output_set"]
+    assert prediction["label_set"]
+    assert all(
+        low <= prediction["measures"][x] <= high
+        for x, (low, high) in prediction["intervals"].items()
+    )

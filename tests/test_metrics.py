@@ -100,7 +100,7 @@ def test_without_flicker_correlations_are_null_in_valid_json():
 
 
 def test_three_accuracies():
-    found = scores.accuracies([np.array([0, 0, 0]), np.array([1, 0, 1, 1, 1])], [0, 1])
+    found = scores.accuracies([np.array([0, 0, 0]) == 0, np.array([1, 0, 1, 1, 1]) == 1])
     assert found == {"anchors": 1, "frames": 7 / 8, "scenes": 0.5}
 
 

@@ -29,9 +29,9 @@ def write_frames(folder, names=("0.png", "1.png"), level=0):
 
 def write_video(path, frames, rate=10, rotation=0, codec="libx264", options=None):
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate, options or {"crf": "10", "g": "12"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "yuv420p"
+        height, width = frames[0].shape[:2]
+        options = options or {"crf": "10", "g": "12"}
+        stream = container.add_stream(codec, rate, options, width=width, height=height)
         if rotation:
             stream.set_display_rotation(rotation)
         for pixels in frames:
