@@ -12,6 +12,7 @@ from PIL import Image
 
 from wpjax.errors import InputError
 from wpjax.imaging.camera import Camera
+from wpjax.imaging.depth import as_points, is_sparse
 from wpjax.scenes.folder import composed, list_folder
 from wpjax.scenes.images import is_image, read_frame
 from wpjax.scenes.scene import (
@@ -168,9 +169,15 @@ def _cropped(frame: Frame, row: Row) -> Frame:
             f"image. Give {', '.join(_BOX)} in pixels."
         )
     if depth is not None:
-        whole = Image.fromarray(depth).resize(image.size, Image.Resampling.NEAREST)
-        depth = np.asarray(whole)[top:bottom, left:right]
         camera = camera or Camera.ordinary(image.height, image.width)
-    return Frame(
-        image.crop((left, top, right, bottom)), depth, camera and camera.zoomed(1, 1, top, left)
+    part = Frame(
+        image.crop((left, top, right, bottom)), camera=camera and camera.zoomed(1, 1, top, left)
     )
+    if depth is None:
+        return part
+    if is_sparse(depth):  # Resampling would drop some of its points, and spread others.
+        points = as_points(depth, size := image.size[::-1], size) - (left, top, 0)
+        inside = ((points[:, :2] >= 0) & (points[:, :2] < part.image.size)).all(axis=1)
+        return part._replace(points=points[inside])
+    whole = Image.fromarray(depth).resize(image.size, Image.Resampling.NEAREST)
+    return part._replace(depth=np.asarray(whole)[top:bottom, left:right])
