@@ -11,12 +11,9 @@ from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
 from wpjax.imaging.warps import Picture, halve
-from wpjax.methods.interface import NUM_SAMPLES, Context, Fit, Method
-from wpjax.methods.pairs import Pairs, draw_pairs, pair_recipe, training_scenes
-from wpjax.methods.sampling import classified, imagine
-from wpjax.metrics.posterior import Posterior
+from wpjax.methods.interface import Context, Fit
+from wpjax.methods.pairs import Generative, Pairs, draw_pairs, training_scenes
 from wpjax.networks.blueprint import Blueprint
-from wpjax.networks.classifier import Classifier
 from wpjax.networks.layers import Perceptron
 from wpjax.networks.lowering import lowered
 from wpjax.networks.training import train
@@ -32,16 +29,14 @@ from wpjax.networks.view_models import (
     paired,
     standardized,
 )
-from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 # Neighbouring pixels' errors go together, so an image counts as this many observations.
 _OBSERVATIONS = 150
 # The codes carry this many nats at no cost. Otherwise they can fall silent before they are useful.
 _FREE_NATS = 6.0
-_ERROR_FLOOR = (
-    0.05  # Chasing the last error in a noiseless pair would cost codes far from the prior.
-)
+# Chasing the last error in a noiseless pair would cost codes far from the prior.
+_ERROR_FLOOR = 0.05
 _ROUGHNESS, _VALIDATION_BATCHES = 100, 8
 
 
@@ -94,18 +89,11 @@ def _loss(weights: Tree, state: None, frozen: None, pairs: Pairs) -> tuple[Array
 
 
 @dataclasses.dataclass(frozen=True)
-class FlowPrior(Method):
-    """The classifier's logits on warps of the anchor, drawn from a model of pairs of frames.
-
-    Attributes:
-        steps: Of training. By default they grow with the scenes.
-    """
-
-    num_samples: int = NUM_SAMPLES
-    steps: int | None = None
+class FlowPrior(Generative):
+    """Draws warps of the anchor from a conditional variational autoencoder."""
 
     def fit(self, context: Context) -> Fit:
-        scenes, recipe = training_scenes(context), pair_recipe(1e-3, 240, self.steps)
+        scenes, recipe = training_scenes(context), self.recipe(epochs=240)
         held_out = draw_pairs(context.validation, recipe.batch_size, context.seed)
         checked = list(itertools.islice(held_out, _VALIDATION_BATCHES))
         weights, _ = train(
@@ -121,10 +109,7 @@ class FlowPrior(Method):
         )
         return Fit(weights)
 
-    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
-        return classified(classifier, imagine(FlowPrior._sample, self, state, views, seed))
-
-    def _sample(self, weights: Tree, anchor: Picture, key: PRNGKeyArray) -> Pictures:
+    def sample(self, weights: Tree, anchor: Picture, key: PRNGKeyArray) -> Pictures:
         model = FLOW_MODEL.assemble(weights)
         features, mean, log_deviation = model.condition(anchor[None])
         codes = mean + jnp.exp(log_deviation) * jax.random.normal(key, (self.num_samples, CODE))

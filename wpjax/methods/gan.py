@@ -11,12 +11,9 @@ from jax import Array
 from jaxtyping import Float, PRNGKeyArray
 
 from wpjax.imaging.warps import Picture
-from wpjax.methods.interface import NUM_SAMPLES, Context, Fit, Method
-from wpjax.methods.pairs import Pairs, draw_pairs, pair_recipe, training_scenes
-from wpjax.methods.sampling import classified, imagine
-from wpjax.metrics.posterior import Posterior
+from wpjax.methods.interface import Context, Fit
+from wpjax.methods.pairs import Generative, Pairs, draw_pairs, training_scenes
 from wpjax.networks.blueprint import Blueprint
-from wpjax.networks.classifier import Classifier
 from wpjax.networks.layers import Perceptron
 from wpjax.networks.lowering import lowered
 from wpjax.networks.training import train
@@ -31,7 +28,6 @@ from wpjax.networks.view_models import (
     paired,
     standardized,
 )
-from wpjax.scenes.views import Views
 from wpjax.trees import Tree
 
 _AVERAGING = 0.99  # The generator that is kept is a running mean, which does not oscillate.
@@ -96,18 +92,11 @@ def _optimizer(learning_rate: float) -> optax.GradientTransformation:
 
 
 @dataclasses.dataclass(frozen=True)
-class Gan(Method):
-    """The classifier's logits on generated views of the anchor.
-
-    Attributes:
-        steps: Of training. By default they grow with the scenes.
-    """
-
-    num_samples: int = NUM_SAMPLES
-    steps: int | None = None
+class Gan(Generative):
+    """Draws edits of the anchor from the generator of a conditional GAN."""
 
     def fit(self, context: Context) -> Fit:
-        scenes, recipe = training_scenes(context), pair_recipe(1e-3, 80, self.steps)
+        scenes, recipe = training_scenes(context), self.recipe(epochs=80)
         weights = {
             name: blueprint.initialize(context.seed, {"out": 0.1})[0]
             for name, blueprint in (("generator", GENERATOR), ("judge", JUDGE))
@@ -123,9 +112,6 @@ class Gan(Method):
         )
         return Fit(averaged)
 
-    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
-        return classified(classifier, imagine(Gan._sample, self, state, views, seed))
-
-    def _sample(self, weights: Tree, anchor: Picture, key: PRNGKeyArray) -> Pictures:
+    def sample(self, weights: Tree, anchor: Picture, key: PRNGKeyArray) -> Pictures:
         generator = GENERATOR.assemble(weights)
         return generator(generator.codes(key, self.num_samples), anchor[None])

@@ -1,18 +1,25 @@
-"""For the generative methods: batches of anchors and other frames of their scenes."""
+"""What the generative methods share: batches of anchors and other frames of their scenes."""
 
+import abc
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
-from jaxtyping import Int, UInt8
+from jaxtyping import Int, PRNGKeyArray, UInt8
 
-from wpjax.imaging.warps import resize
-from wpjax.methods.interface import Context
+from wpjax.imaging.warps import Picture, resize
+from wpjax.methods.interface import NUM_SAMPLES, Context, Method
+from wpjax.methods.sampling import classified, imagine
+from wpjax.metrics.posterior import Posterior
+from wpjax.networks.classifier import Classifier
 from wpjax.networks.recipes import Recipe
 from wpjax.networks.view_models import Pictures
 from wpjax.scenes.store import SceneSet
+from wpjax.scenes.views import Views
+from wpjax.trees import Tree
 
 
 class Pairs(NamedTuple):
@@ -38,8 +45,25 @@ def training_scenes(context: Context) -> SceneSet:
     return context.train.where(lambda scene: scene.num_frames > 1) or context.validation
 
 
-def pair_recipe(learning_rate: float, epochs: int, steps: int | None) -> Recipe:
-    """`steps` steps or, by default, `epochs` within 300 to 20,000 steps."""
-    return Recipe(
-        "adamw", learning_rate, 0.05, epochs, steps or 300, steps or 20_000, select_every=20
-    )
+@dataclasses.dataclass(frozen=True)
+class Generative(Method):
+    """The classifier's logits on views of the anchor, drawn from a model of pairs of frames.
+
+    Attributes:
+        steps: Of training. By default they grow with the scenes.
+    """
+
+    num_samples: int = NUM_SAMPLES
+    steps: int | None = None
+
+    def predict(self, state: Tree, classifier: Classifier, views: Views, seed: int) -> Posterior:
+        return classified(classifier, imagine(type(self).sample, self, state, views, seed))
+
+    @abc.abstractmethod
+    def sample(self, weights: Tree, anchor: Picture, key: PRNGKeyArray) -> Pictures:
+        """`num_samples` views of one anchor."""
+
+    def recipe(self, epochs: int) -> Recipe:
+        """`steps` steps or, by default, `epochs` within 300 to 20,000 steps."""
+        least, most = self.steps or 300, self.steps or 20_000
+        return Recipe("adamw", 1e-3, 0.05, epochs, least, most, select_every=20)
