@@ -12,7 +12,7 @@ from conftest import relative_difference, small_resnet
 
 import wpjax
 from wpjax.linearization import covariance as covariance_module
-from wpjax.linearization import shares
+from wpjax.linearization import shares, sweep
 from wpjax.networks.model import logits_fn
 from wpjax.networks.program import trace
 from wpjax.trees import flatten, unflatten
@@ -143,21 +143,36 @@ def test_shares_rebuild_the_covariance_under_other_scales():
         assert relative_difference(found.factors[name], expected) < EXACT
 
 
-@pytest.mark.parametrize(("positions", "inputs", "classes"), [(1, 7, 3), (6, 192, 13), (9, 130, 2)])
-def test_both_orders_agree_with_the_formula(positions, inputs, classes, monkeypatch):
-    monkeypatch.setattr(shares, "tile_entries", lambda: 1)  # Several tiles, as in a large layer.
+@pytest.mark.parametrize(
+    ("positions", "inputs", "groups", "outputs"),
+    [
+        (1, 7, [3], 4),
+        (6, 600, [9, 9, 4], 131),
+        (65, 521, [1, 1], 256),
+    ],  # Some with a last part-tile.
+)
+def test_both_orders_agree_with_the_formula(positions, inputs, groups, outputs):
     rng = np.random.default_rng(0)
-    a, g, s = (
-        rng.normal(size=(inputs, positions)),
-        rng.normal(size=(positions, classes, 4)),
-        rng.random((inputs, 4)),
-    )
-    expected = np.einsum("dt,tkc,dc,du,ujc->kj", a, g, s, a, g, optimize=True)
+    a, s = rng.normal(size=(inputs, positions)), rng.random((inputs, outputs))
+    g = [rng.normal(size=(positions, size, outputs)) for size in groups]
+    w = np.tensordot(a, np.concatenate(g, axis=1), 1)
+    expected = np.einsum("dkc,dc,djc->kj", w, s, w)
     for order in (shares._classes_first, shares._positions_first):
-        assert (
-            relative_difference(jax.jit(order, static_argnums=3)(a, g, s, "highest"), expected)
-            < EXACT
-        )
+        found = jax.jit(order, static_argnums=3)(a, g, s, "highest")
+        assert relative_difference(found, expected) < EXACT
+
+
+def test_an_accelerators_route_gives_the_same(monkeypatch):
+    monkeypatch.setattr(sweep, "_compile", sweep._compile.__wrapped__)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    model, images, jacobian = case(bottleneck=True)
+    ours, plain = diagonal(model.weights)
+
+    def apply_fn(weights, x):  # A function of its own, so that nothing traced for a CPU is reused.
+        return logits_fn(model.architecture)(weights, model.statistics, x)
+
+    result = wpjax.logit_covariance(apply_fn, ours, images, params=model.weights)
+    assert relative_difference(result, dense.covariance(jacobian, plain)) < EXACT
 
 
 def test_classes_give_a_sub_block_for_each_image():

@@ -16,6 +16,8 @@ from jaxtyping import Float
 from wpjax.networks.lowering import Convolution
 from wpjax.networks.program import Program, Step
 
+Axes = tuple[int, ...]
+
 
 class Layer(NamedTuple):
     """A product of an input with a weight that nothing else reads."""
@@ -23,9 +25,9 @@ class Layer(NamedTuple):
     input: int
     output: int
     convolution: Convolution | None
-    input_axes: tuple[int, ...]  # Of the patches: positions, then inputs in the weight's order.
-    output_axes: tuple[int, ...]  # Positions, then outputs in the weight's order.
-    weight_axes: tuple[int, ...]  # Inputs, then outputs.
+    input_axes: Axes  # Of the patches: positions, then inputs in the weight's order.
+    output_axes: tuple[Axes, Axes]  # Positions, and outputs in the weight's order.
+    weight_axes: Axes  # Inputs, then outputs.
     patch_shape: tuple[int, ...]
     weight_shape: tuple[int, ...]
     positions: int
@@ -40,8 +42,8 @@ class Layer(NamedTuple):
     def cotangents(
         self, g: Float[Array, "classes *output"]
     ) -> Float[Array, "positions classes outputs"]:
-        g = g.transpose(0, *(axis + 1 for axis in self.output_axes))
-        return g.reshape(len(g), self.positions, self.outputs).swapaxes(0, 1)
+        positions, outputs = ([axis + 1 for axis in axes] for axes in self.output_axes)
+        return g.transpose(*positions, 0, *outputs).reshape(self.positions, len(g), self.outputs)
 
     def to_matrix(self, like_weight: Array) -> Float[Array, "inputs outputs"]:
         return like_weight.transpose(self.weight_axes).reshape(self.inputs, self.outputs)
@@ -148,7 +150,7 @@ def _layer(
         output=step.outputs[0],
         convolution=convolution,
         input_axes=(*positions, *(summed[axis] for axis in inputs)),
-        output_axes=(*output_positions, *(kept[axis] for axis in outputs)),
+        output_axes=(tuple(output_positions), tuple(kept[axis] for axis in outputs)),
         weight_axes=tuple(axes[axis] for axis in (*inputs, *outputs)),
         patch_shape=patch_shape,
         weight_shape=tuple(shape[axis] for axis in np.argsort(axes)),

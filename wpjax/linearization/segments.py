@@ -9,16 +9,16 @@ import itertools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from wpjax.linearization.layers import Layer, find_layers
+from wpjax.linearization.pullback import PRODUCTS, pull_back
+from wpjax.linearization.stacks import Stack
 from wpjax.networks.lowering import run_lowered
 from wpjax.networks.program import Program, Step
 
 Values = dict[int, Array]
-_PRODUCTS = ("conv_general_dilated", "dot_general")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,45 +36,27 @@ class Segment:
     def image_axes(self, values: Collection[int]) -> dict[int, int | None]:
         return {value: 0 if value in self.per_image else None for value in values}
 
-    def run(self, values: Values, precision: Any = None) -> Values:
-        """All values, from the inputs. Products that `values` holds are not computed again.
-
-        Given the `precision` of the derivatives that pass through them, such products can be
-        differentiated, and the derivative with respect to each is its cotangent.
-        """
+    def run(self, values: Values) -> Values:
+        """All values, from the inputs. Products that `values` holds are not computed again."""
         values = dict(values)
         for step in self.steps:
             if step.outputs[0] not in values:
                 results = run_lowered(step, *step.operands(values))
-            elif precision is None:
-                continue
-            else:
-                step = dataclasses.replace(step, params={**step.params, "precision": precision})
-                (result,) = run_lowered(step, *step.operands(values))
-                results = [_recall(result, values[step.outputs[0]])]
-            values.update(zip(step.outputs, results, strict=True))
+                values.update(zip(step.outputs, results, strict=True))
         return values
 
-    def pull_back(self, saved: Values, cotangents: Values, precision: Any) -> Values:
+    def pull_back(self, values: Values, cotangents: Values, precision: Any) -> dict[int, Stack]:
         """Stacked cotangents of the active inputs and the layers' outputs, from the outputs'."""
-        wanted = [value for value in self.inputs if value in self.active]
-        wanted += [layer.output for layer in self.layers]
-
-        def outputs_fn(varied: Values) -> Values:
-            values = self.run(saved | varied, precision)
-            return {value: values[value] for value in cotangents}
-
-        _, pullback = jax.vjp(outputs_fn, {value: saved[value] for value in wanted})
-        return jax.vmap(pullback)(cotangents)[0]
-
-
-@jax.custom_jvp
-def _recall(result: Array, saved: Array) -> Array:
-    """The `saved` copy of `result`, with the tangents of both."""
-    return saved
-
-
-_recall.defjvp(lambda primals, tangents: (primals[1], tangents[0] + tangents[1]))
+        found = {x: Stack(array) for x, array in cotangents.items()}
+        classes = next(iter(found.values())).classes
+        for step in reversed(self.steps):
+            arriving = {x: found[x] for x in step.outputs if x in found}
+            wanted = [x for x in dict.fromkeys(step.reads) if x in self.active]
+            if arriving and wanted:
+                for x, stack in pull_back(step, values, arriving, wanted, precision).items():
+                    found[x] = found[x] + stack if x in found else stack
+        wanted = [x for x in self.inputs if x in self.active] + [x.output for x in self.layers]
+        return {x: found.get(x) or Stack.repeat(jnp.zeros_like(values[x]), classes) for x in wanted}
 
 
 class Placement(NamedTuple):
@@ -99,8 +81,8 @@ def cut(program: Program, varied: Collection[int], image: int) -> list[Placement
     """Cut a program before each product at which a single activation carries the image."""
     layers = find_layers(program, varied)
     others = set(varied) - layers.keys()
-    per_image = _downstream(program, {image})
-    active = _downstream(program, others | {layer.output for layer in layers.values()})
+    per_image = program.downstream({image})
+    active = program.downstream(others | {layer.output for layer in layers.values()})
     active = {x for x in active if jnp.issubdtype(program.types[x].dtype, jnp.inexact)}
     first_read: dict[int, int] = {}
     last_read: dict[Any, int] = {}
@@ -117,7 +99,7 @@ def cut(program: Program, varied: Collection[int], image: int) -> list[Placement
             x for x in dict.fromkeys(x for step in steps for x in step.reads) if x not in made
         ]
         local = {value: number for number, value in enumerate(inputs + made)}
-        products = [step.outputs[0] for step in steps if step.name in _PRODUCTS]
+        products = [step.outputs[0] for step in steps if step.name in PRODUCTS]
         outputs = [x for x in made if last_read.get(x, -1) >= stop]
         own = {weight: layer for weight, layer in layers.items() if layer.output in products}
         own = dict(sorted(own.items(), key=lambda item: item[1].output))
@@ -151,20 +133,12 @@ def cut(program: Program, varied: Collection[int], image: int) -> list[Placement
     return placements
 
 
-def _downstream(program: Program, sources: set[int]) -> set[int]:
-    reached = set(sources)
-    for step in program.steps:
-        if not reached.isdisjoint(step.reads):
-            reached.update(step.outputs)
-    return reached
-
-
 def _cut_points(
     program: Program, image: int, per_image: set[int], last_read: Mapping[int, int]
 ) -> list[int]:
     points, live, has_product = [0], {image}, False
     for position, step in enumerate(program.steps):
-        if step.name in _PRODUCTS and not per_image.isdisjoint(step.reads):
+        if step.name in PRODUCTS and not per_image.isdisjoint(step.reads):
             if has_product and len(live) == 1:
                 points.append(position)
             has_product = True

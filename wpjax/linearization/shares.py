@@ -5,6 +5,7 @@ rows of the Jacobian are W[d,k,c] = Σ_t A[t,d] G[t,k,c].
 """
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -19,11 +20,15 @@ from wpjax.networks.devices import on_cpu
 
 Patches = Float[Array, "inputs positions"]
 Cotangents = Float[Array, "positions classes outputs"]
+Groups = Sequence[Cotangents]  # Some of the classes in each.
+Variance = Float[Array, "inputs outputs"]
 Rows = Float[Array, "inputs classes outputs"]
 Share = Float[Array, "classes columns"]  # Columns are classes, or the directions of a `Factor`.
 
 # A CPU's matrix kernels waste most of their width on a Gram matrix of this few classes.
 _FEW_CLASSES = 12
+# On a CPU, a tile of W has about this many rows and columns, and one of M this many entries.
+_TILE_INPUTS, _TILE_COLUMNS, _TILE_KERNELS = 256, 2048, 2**19
 
 
 def tile_entries() -> int:
@@ -53,10 +58,11 @@ def layer_rows_share(layer: Layer, rows: Rows, block: Block | Factor, precision:
 
 
 def layer_share(
-    layer: Layer, patches: Patches, cotangents: Cotangents, block: Block | Factor, precision: Any
+    layer: Layer, patches: Patches, groups: Groups, block: Block | Factor, precision: Any
 ) -> Share:
     """The share of a layer, from A and G, in whichever order takes less work."""
     einsum = functools.partial(jnp.einsum, precision=precision)
+    cotangents = jnp.concatenate(groups, axis=1)
     t, k, c = cotangents.shape
     d = layer.inputs
     if isinstance(block, Factor):
@@ -64,15 +70,17 @@ def layer_share(
         return einsum("dt,tkc,rdc->kr", patches, cotangents, directions)
     classes_first = k * d * c * (t + _gram_cost(k))
     if isinstance(block, Diagonal) and block.variance.ndim:
-        variance = layer.to_matrix(block.variance)
-        if _positions_first_cost(t, d, k, c) < classes_first:
-            return _positions_first(patches, cotangents, variance, precision)
-        return _classes_first(patches, cotangents, variance, precision)
+        order = (
+            _positions_first
+            if _positions_first_cost(t, d, k, c) < classes_first
+            else _classes_first
+        )
+        return order(patches, groups, layer.to_matrix(block.variance), precision)
     # Σ_w separates into inputs and outputs, so that one T × T matrix serves every output.
     separable = t * t * (d + k * c) + k * t * c * _gram_cost(k)
     if isinstance(block, Diagonal):
         if classes_first < separable:
-            return _classes_first(patches, cotangents, _variance_matrix(layer, block), precision)
+            return _classes_first(patches, groups, _variance_matrix(layer, block), precision)
         kernel, mixed = block.variance * einsum("dt,du->tu", patches, patches), cotangents
     elif factors := _input_output_factors(layer, block):
         kernel = einsum("dt,de,eu->tu", patches, factors[0], patches)
@@ -98,10 +106,8 @@ def _positions_first_cost(t: int, d: int, k: int, c: int) -> float:
     )
 
 
-def _variance_matrix(layer: Layer, block: Diagonal) -> Float[Array, "inputs #outputs"]:
-    if block.variance.ndim:
-        return layer.to_matrix(block.variance)
-    return jnp.broadcast_to(block.variance, (layer.inputs, 1))
+def _variance_matrix(layer: Layer, block: Diagonal) -> Variance:
+    return layer.to_matrix(jnp.broadcast_to(block.variance, layer.weight_shape))
 
 
 def _input_output_factors(layer: Layer, block: Kronecker) -> tuple[Array, Array] | None:
@@ -112,37 +118,78 @@ def _input_output_factors(layer: Layer, block: Kronecker) -> tuple[Array, Array]
     return None
 
 
-def _classes_first(
-    patches: Patches, cotangents: Cotangents, variance: Array, precision: Any
+def _sum_over_tiles(
+    share_fn: Callable[[Callable[..., Array]], Share], size: int, most: int
 ) -> Share:
-    """W, a tile of inputs at a time, and its Gram matrix: K·T·D·C + K²·D·C multiply-adds."""
-    inputs, (_, classes, outputs) = len(patches), cotangents.shape
-    most = max(tile_entries() // (classes * outputs), 64)
-    height = max(size for size in range(1, min(inputs, most) + 1) if inputs % size == 0)
+    """Add up `share_fn(cut)`, where `cut(array, axis)` takes one tile from an axis of this size."""
 
-    def add_tile(total: Array, tile: tuple[Array, ...]) -> tuple[Array, None]:
-        rows = layer_rows(tile[0], cotangents, precision)
-        return total + _weighted_gram(rows, tile[1], precision), None
+    def of_tile(start: Any, length: int) -> Share:
+        return share_fn(
+            lambda x, axis: lax.dynamic_slice_in_dim(
+                x, start, length, axis, allow_negative_indices=False
+            )
+        )
 
-    tiles = tuple(x.reshape(inputs // height, height, -1) for x in (patches, variance))
-    return lax.scan(add_tile, jnp.zeros((classes, classes), cotangents.dtype), tiles)[0]
+    if size <= most:
+        return of_tile(0, size)
+    length = next((x for x in range(most, most // 2, -1) if size % x == 0), most)
+    starts, rest = np.arange(size // length) * length, size % length
+    first = (
+        of_tile(size - rest, rest)
+        if rest
+        else jnp.zeros_like(jax.eval_shape(lambda: of_tile(0, length)))
+    )
+    return lax.scan(lambda total, start: (total + of_tile(start, length), None), first, starts)[0]
 
 
-def _positions_first(
-    patches: Patches, cotangents: Cotangents, variance: Array, precision: Any
+def _sum_over_outputs(
+    share_fn: Callable[[Cotangents, Variance], Share], groups: Groups, variance: Variance, most: int
 ) -> Share:
+    """Outputs add up, so the groups are joined for a few at a time, which stay in the cache."""
+    return _sum_over_tiles(
+        lambda cut: share_fn(jnp.concatenate([cut(x, 2) for x in groups], 1), cut(variance, 1)),
+        variance.shape[1],
+        most if on_cpu() else variance.shape[1],
+    )
+
+
+def _tile_outputs(groups: Groups) -> int:
+    return max(2 ** round(np.log2(_TILE_COLUMNS / sum(x.shape[1] for x in groups))), 16)
+
+
+def _classes_first(patches: Patches, groups: Groups, variance: Variance, precision: Any) -> Share:
+    """W, a tile at a time, and its Gram matrix: K·T·D·C + K²·D·C multiply-adds."""
+
+    def of_outputs(cotangents: Cotangents, variance: Variance) -> Share:
+        return _sum_over_tiles(
+            lambda cut: _weighted_gram(
+                layer_rows(cut(patches, 0), cotangents, precision), cut(variance, 0), precision
+            ),
+            len(patches),
+            _TILE_INPUTS if on_cpu() else max(tile_entries() // cotangents[0].size, 64),
+        )
+
+    return _sum_over_outputs(of_outputs, groups, variance, _tile_outputs(groups))
+
+
+def _positions_first(patches: Patches, groups: Groups, variance: Variance, precision: Any) -> Share:
     """M[t,u,c] = Σ_d A[t,d] A[u,d] s[d,c], then G M Gᵀ: T²·D·C/2 + K·T²·C + K²·T·C."""
     patches = patches.T
     first, second = np.triu_indices(len(patches))
     pair = np.empty((len(patches), len(patches)), np.int32)
     pair[first, second] = pair[second, first] = np.arange(len(first))
-    kernels = jnp.matmul(patches[first] * patches[second], variance, precision=precision)[pair]
-    by_output = cotangents.transpose(2, 0, 1)
-    mixed = jnp.matmul(kernels.transpose(2, 0, 1), by_output, precision=precision)
-    return jnp.einsum("ctk,ctj->kj", mixed, by_output, precision=precision)
+    products = patches[first] * patches[second]
+
+    def of_outputs(cotangents: Cotangents, variance: Variance) -> Share:
+        kernels = jnp.matmul(products, variance, precision=precision)[pair]
+        by_output = cotangents.transpose(2, 0, 1)
+        mixed = jnp.matmul(kernels.transpose(2, 0, 1), by_output, precision=precision)
+        return jnp.einsum("ctk,ctj->kj", mixed, by_output, precision=precision)
+
+    return _sum_over_outputs(of_outputs, groups, variance, max(_TILE_KERNELS // pair.size, 64))
 
 
-def _weighted_gram(rows: Rows, variance: Float[Array, "inputs #outputs"], precision: Any) -> Share:
+def _weighted_gram(rows: Rows, variance: Variance, precision: Any) -> Share:
     # Weighting one side keeps the gradient finite at zero variance, which √s on both would not.
     # The `where` also keeps `rows` from being read twice in one fusion, which crashes JAX 0.10.
     variance = variance[:, None, :]

@@ -3,8 +3,11 @@
 Each weight's share is taken as the sweep reaches it, so the Jacobian never exists whole.
 """
 
+import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +16,12 @@ from jax import Array
 from jaxtyping import Float
 
 from wpjax.linearization import shares
-from wpjax.linearization.forms import Block, Factor, is_traced
+from wpjax.linearization.forms import Block, Factor
+from wpjax.linearization.hoisting import Hoisted
+from wpjax.linearization.lanes import Lanes, num_lanes
 from wpjax.linearization.layers import Layer
 from wpjax.linearization.segments import Placement, Segment, Values
+from wpjax.linearization.stacks import Stack, class_axis
 from wpjax.networks.devices import on_cpu
 from wpjax.networks.lowering import with_fast_sums
 
@@ -27,8 +33,7 @@ class _Compiled(NamedTuple):
     """A segment's functions, each over a batch of images."""
 
     forward: Callable[[Values], Values]
-    patches: Callable[[Values], Values]
-    backward: Callable[[Values, Values, Values], tuple[Values, list[Array]]]
+    backward: Hoisted
     shares: Callable[..., list[list[Array]]]
 
 
@@ -46,50 +51,49 @@ def _compile(segment: Segment, precision: Any) -> _Compiled:
         values = segment.run(inputs)
         return {value: values[value] for value in kept}
 
-    def gather_patches(saved: Values) -> Values:
+    def backward(saved: Values, cotangents: Values) -> tuple[Values, list[Array]]:
         values = segment.run(saved)
-        return {x.output: x.patches(values[x.input]) for x in segment.layers if _holds_rows(x)}
-
-    def backward(saved: Values, patches: Values, cotangents: Values) -> tuple[Values, list[Array]]:
-        pulled = segment.pull_back(saved, cotangents, precision)
+        pulled = segment.pull_back(values, cotangents, precision)
         held = []
         for layer in segment.layers:
-            part = layer.cotangents(pulled.pop(layer.output))
+            part = layer.cotangents(pulled.pop(layer.output).classes_first)
             if _holds_rows(layer):
-                part = shares.layer_rows(patches[layer.output], part, precision)
+                part = shares.layer_rows(layer.patches(values[layer.input]), part, precision)
             held.append(part.reshape(len(part), -1))  # As a matrix it is written in one pass.
-        return pulled, held
+        return {value: stack.array for value, stack in pulled.items()}, held
 
     def take_shares(
         saved: Values, held: list[list[Array]], rows: list[list[Array]], blocks: list[Blocks]
     ) -> list[list[Array]]:
         values, share_fns = segment.run(saved), []
         for layer, parts in zip(segment.layers, held, strict=True):
-            whole = jnp.concatenate(parts, axis=1).reshape(len(parts[0]), -1, layer.outputs)
+            groups = [x.reshape(len(x), -1, layer.outputs) for x in parts]
             if _holds_rows(layer):
+                whole = jnp.concatenate(groups, axis=1)
                 share_fns.append(functools.partial(shares.layer_rows_share, layer, whole))
             else:
                 patches = layer.patches(values[layer.input])
-                share_fns.append(functools.partial(shares.layer_share, layer, patches, whole))
-        share_fns += [functools.partial(shares.rows_share, jnp.concatenate(x)) for x in rows]
+                share_fns.append(functools.partial(shares.layer_share, layer, patches, groups))
+        share_fns += [
+            functools.partial(
+                shares.rows_share, jnp.concatenate([Stack(x).classes_first for x in parts])
+            )
+            for parts in rows
+        ]
         return [
             [share_fn(block, precision) for block in own]
             for share_fn, own in zip(share_fns, blocks, strict=True)
         ]
 
-    def over_images(
-        fn: Callable[..., Any], in_axes: Any, out_axes: Any = 0, wrap: Any = lambda f: f
-    ) -> Any:
+    def over_images(fn: Callable[..., Any], in_axes: Any, out_axes: Any = 0) -> Any:
         # A segment that works on weights alone has no axis to map over.
-        if not jax.tree.leaves(in_axes):
-            return jax.jit(fn)
-        return jax.jit(wrap(jax.vmap(fn, in_axes, out_axes)))
+        return jax.vmap(fn, in_axes, out_axes) if jax.tree.leaves(in_axes) else fn
 
+    input_axes = segment.image_axes(segment.inputs)
     return _Compiled(
-        over_images(forward, (segment.image_axes(segment.inputs),), segment.image_axes(kept)),
-        over_images(gather_patches, (saved_axes,)),
-        over_images(backward, (saved_axes, 0, 0), wrap=with_fast_sums),
-        over_images(take_shares, (saved_axes, 0, 0, None)),
+        jax.jit(over_images(forward, (input_axes,), segment.image_axes(kept))),
+        Hoisted(with_fast_sums(over_images(backward, (saved_axes, 0)))),
+        jax.jit(over_images(take_shares, (saved_axes, 0, 0, None))),
     )
 
 
@@ -103,7 +107,8 @@ class Sweep:
     def entries_per_image(self, classes: int, cotangent_entries: int) -> int:
         """An estimate of the most numbers that exist at once for each image."""
         peak = max(
-            2 * classes * x.carried + 10 * min(classes * x.widest, max(cotangent_entries, x.widest))
+            (1 + num_lanes()) * classes * x.carried
+            + 10 * num_lanes() * min(classes * x.widest, max(cotangent_entries, x.widest))
             for x in self.placements
         )
         return sum(x.saved for x in self.placements) + peak + 4 * classes**2
@@ -122,6 +127,32 @@ class Sweep:
             seeds: The cotangents of the logits.
             cotangent_entries: Classes go back in groups whose cotangents are no larger than this.
         """
+        images, classes = seeds.shape[:2]
+        saved, pending = self._forwards(values), collections.deque()
+        groups: list[Values] = [{self.logits: jnp.moveaxis(seeds, 1, _class_axis(seeds))}]
+        with Lanes() as lanes:
+            for placement, compiled in zip(
+                self.placements[::-1], self._compiled[::-1], strict=True
+            ):
+                own_saved = saved.pop()
+                if placement.segment.active.isdisjoint(placement.segment.outputs):
+                    continue
+                size = _classes_per_group(placement, images, classes, cotangent_entries)
+                groups = _regroup(groups, size)
+                held = _backwards(placement, compiled, own_saved, groups, lanes)
+                if weights := (*placement.layer_weights, *placement.other_weights):
+                    rows = [[group.pop(x) for group in groups] for x in placement.other_weights]
+                    own_blocks = [blocks[x] for x in weights]
+                    pending.append(
+                        (weights, lanes.start(compiled.shares, own_saved, held, rows, own_blocks))
+                    )
+                    del held, rows
+                while pending and pending[0][1].done():
+                    yield _by_weight(*pending.popleft())
+            yield from itertools.starmap(_by_weight, pending)
+
+    def _forwards(self, values: Values) -> list[Values]:
+        """What each segment needs on the way back."""
         values, saved = dict(values), []
         for placement, compiled in zip(self.placements, self._compiled, strict=True):
             segment = placement.segment
@@ -129,56 +160,55 @@ class Sweep:
             results = compiled.forward(inputs)
             values |= placement.globalize({x: results[x] for x in segment.outputs})
             saved.append(inputs | {x: results[x] for x in segment.products})
-        del values
-
-        images, classes = seeds.shape[:2]
-        groups: list[Values] = [{self.logits: seeds}]
-        for placement, compiled in zip(self.placements[::-1], self._compiled[::-1], strict=True):
-            segment, own_saved = placement.segment, saved.pop()
-            if not (outputs := segment.active.intersection(segment.outputs)):
-                continue
-            most = cotangent_entries // (images * placement.widest)
-            if on_cpu() and segment.layers:  # No more than it takes to keep the products efficient.
-                most = min(
-                    most, -(-_EFFICIENT_ROWS // (images * min(x.positions for x in segment.layers)))
-                )
-            size = _group_size(classes, most)
-            groups = _regroup(groups, size)
-            held, patches = [], compiled.patches(own_saved)
-            for group in groups:
-                incoming = {x: group.pop(placement.numbers[x]) for x in outputs}
-                pulled, parts = compiled.backward(own_saved, patches, incoming)
-                for value, cotangent in placement.globalize(pulled).items():
-                    group[value] = group[value] + cotangent if value in group else cotangent
-                held.append(_settle(parts))
-            if weights := (*placement.layer_weights, *placement.other_weights):
-                rows = [[group.pop(x) for group in groups] for x in placement.other_weights]
-                held = [list(parts) for parts in zip(*held, strict=True)]
-                found = compiled.shares(own_saved, held, rows, [blocks[x] for x in weights])
-                del held, rows
-                yield dict(zip(weights, _settle(found), strict=True))
+        return saved
 
 
-def _settle(arrays: Any) -> Any:
-    """On a CPU, wait: calls that overlap evict each other's data and each take their own memory."""
-    return jax.block_until_ready(arrays) if on_cpu() and not is_traced(arrays) else arrays
+def _backwards(
+    placement: Placement, compiled: _Compiled, saved: Values, groups: list[Values], lanes: Lanes
+) -> list[list[Array]]:
+    """Carry each group's cotangents through a segment. Returns what each layer holds of each."""
+    outputs = placement.segment.active.intersection(placement.segment.outputs)
+    incoming = ({x: group.pop(placement.numbers[x]) for x in outputs} for group in groups)
+    started = [lanes.start(*call) for call in compiled.backward.calls(saved, incoming)]
+    held = []
+    for group, future in zip(groups, started, strict=True):
+        pulled, parts = future.result()
+        for value, cotangent in placement.globalize(pulled).items():
+            group[value] = group[value] + cotangent if value in group else cotangent
+        held.append(parts)
+    return [list(parts) for parts in zip(*held, strict=True)]
 
 
-def _group_size(classes: int, most: int) -> int:
-    """At most `most`, and if possible a divisor, since a smaller last group compiles again."""
+def _by_weight(weights: Sequence[int], found: Future[list[list[Array]]]) -> dict[int, list[Array]]:
+    return dict(zip(weights, found.result(), strict=True))
+
+
+def _classes_per_group(placement: Placement, images: int, classes: int, entries: int) -> int:
+    """As many as fit in `entries`. If possible a divisor, since a smaller group compiles again."""
+    most = entries // (images * placement.widest)
+    if on_cpu() and (layers := placement.segment.layers):  # Just enough for efficient products.
+        most = min(most, -(-_EFFICIENT_ROWS // (images * min(x.positions for x in layers))))
     most = max(1, min(most, classes))
     divisor = max(size for size in range(1, most + 1) if classes % size == 0)
     return divisor if 2 * divisor >= most else -(-classes // -(-classes // most))
 
 
+def _class_axis(cotangents: Array) -> int:
+    """In the stacked cotangents of a batch of images."""
+    return 1 + class_axis(cotangents.ndim - 2)
+
+
 def _regroup(groups: list[Values], size: int) -> list[Values]:
-    if all(leaf.shape[1] == size for leaf in groups[0].values()):
+    if all(x.shape[_class_axis(x)] == size for x in groups[0].values()):
         return groups
     return _split_classes(groups, size)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _split_classes(groups: list[Values], size: int) -> list[Values]:
-    whole = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *groups)
-    starts = range(0, next(iter(whole.values())).shape[1], size)
-    return [{value: x[:, i : i + size] for value, x in whole.items()} for i in starts]
+    def split(parts: list[Array]) -> list[Array]:
+        whole = jnp.concatenate(parts, axis := _class_axis(parts[0]))
+        return jnp.split(whole, [*range(size, whole.shape[axis], size)], axis)
+
+    pieces = [split([group[value] for group in groups]) for value in groups[0]]
+    return [dict(zip(groups[0], own, strict=True)) for own in zip(*pieces, strict=True)]

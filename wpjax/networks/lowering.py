@@ -29,12 +29,16 @@ class Window(NamedTuple):
     padding: tuple[int, int]
     dilation: int
 
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
     def views(self, x: Array, axis: int, fill: float = 0) -> list[Array]:
         """For each tap of the kernel, what it sees at every position."""
         x = _pad(x, axis, self.padding, fill)
-        span = x.shape[axis] - (self.size - 1) * self.dilation
+        length = x.shape[axis] - self.span + 1
         starts = range(0, self.size * self.dilation, self.dilation)
-        return [lax.slice_in_dim(x, start, start + span, self.stride, axis) for start in starts]
+        return [lax.slice_in_dim(x, start, start + length, self.stride, axis) for start in starts]
 
 
 class Convolution(NamedTuple):
@@ -109,9 +113,15 @@ def _convolve_by_rows(x: Array, kernel: Array, windows: Sequence[Window], precis
     return functools.reduce(jnp.add, (rows.views(y, 1)[row] for row, y in enumerate(by_row)))
 
 
-def _max_pool(x: Array, step: Step) -> Array:
+def pooling_windows(step: Step) -> list[Window] | None:
+    """A max pooling's window along each axis, unless the step is something else."""
+    if step.name != "reduce_window_max" or max(step.params["base_dilation"]) > 1:
+        return None
     names = ("window_dimensions", "window_strides", "padding", "window_dilation")
-    windows = list(map(Window, *(step.params[name] for name in names)))
+    return list(map(Window, *(step.params[name] for name in names)))
+
+
+def _max_pool(x: Array, windows: Sequence[Window]) -> Array:
     for axis, window in reversed(list(enumerate(windows))):
         # Of tied values the first takes the whole gradient, as in XLA and PyTorch.
         x = functools.reduce(
@@ -130,10 +140,8 @@ def run_lowered(step: Step, *operands: Any) -> Sequence[Any]:
         convolution = Convolution.of(step, kernel.shape)
         if convolution and step.params["preferred_element_type"] in (None, x.dtype):
             return [convolution(x, kernel, step.params["precision"])]
-    if step.name == "reduce_window_max" and max(step.params["base_dilation"]) == 1:
-        (x,) = operands
-        if jnp.issubdtype(x.dtype, jnp.floating):
-            return [_max_pool(x, step)]
+    if (windows := pooling_windows(step)) and jnp.issubdtype(operands[0].dtype, jnp.floating):
+        return [_max_pool(operands[0], windows)]
     return step.bind(*operands)
 
 

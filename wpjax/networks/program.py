@@ -1,7 +1,7 @@
 """A JAX function as a flat list of steps, which can be read, cut up and run again."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -64,10 +64,31 @@ class Program:
 
     def run(self, arguments: Any, step_fn: Callable[..., Sequence[Any]] = Step.bind) -> Any:
         """Evaluate the function, with `step_fn(step, *operands)` for each step."""
-        values = {**dict(enumerate(jax.tree.leaves(arguments))), **self.constants}
-        for step in self.steps:
+        values = dict(enumerate(jax.tree.leaves(arguments)))
+        return self.result(self.evaluate(self.steps, values, step_fn))
+
+    def evaluate(
+        self,
+        steps: Iterable[Step],
+        values: Mapping[int, Any],
+        step_fn: Callable[..., Sequence[Any]] = Step.bind,
+    ) -> dict[int, Any]:
+        """The given values, the constants, and what these steps make of them."""
+        values = {**values, **self.constants}
+        for step in steps:
             values.update(zip(step.outputs, step_fn(step, *step.operands(values)), strict=True))
+        return values
+
+    def result(self, values: Mapping[int, Any]) -> Any:
         return self.output_structure.unflatten([read(values, x) for x in self.outputs])
+
+    def downstream(self, sources: Iterable[int]) -> set[int]:
+        """These values, and all that depend on them."""
+        reached = set(sources)
+        for step in self.steps:
+            if not reached.isdisjoint(step.reads):
+                reached.update(step.outputs)
+        return reached
 
 
 def read(values: Mapping[int, Any], operand: Operand) -> Any:
