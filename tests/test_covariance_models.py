@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 from conftest import relative_difference
 from flax import nnx
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
 import wpjax
 from wpjax.linearization.layers import find_layers
 from wpjax.linearization.problem import Problem
+from wpjax.linearization.segments import cut
 
 EXACT = 1e-10
 
@@ -103,6 +104,18 @@ def test_diagonal_and_kronecker_forms_match_the_dense_jacobian(make, float64):
     assert len(find_layers(program, range(len(leaves)))) == num_layers
 
 
+def test_blocks_that_normalise_first_are_cut_apart_and_compile_once():
+    def apply_fn(blocks, x):
+        for inner, outer in blocks:
+            x = x + jnp.tanh(jax.nn.standardize(x) @ inner) @ outer
+        return x
+
+    program = Problem.of(apply_fn, [(normal(3, 5), normal(5, 3))] * 4, normal(1, 3)).program
+    segments = [x.segment for x in cut(program, range(8), image=8)]
+    assert [len(x.layers) for x in segments] == [2] * 4
+    assert segments[1] == segments[2] == segments[3]
+
+
 def test_an_nnx_module():
     layer = nnx.Linear(2, 3, rngs=nnx.Rngs(0))
     variance = jax.tree.map(lambda w: np.full(w.shape, 0.5), wpjax.weights(layer))
@@ -137,16 +150,30 @@ def test_gradient_with_respect_to_weights_and_images(float64):
     layouts=st.tuples(
         *map(st.sampled_from, (["NHWC", "NCHW"], ["HWIO", "OIHW", "IWOH"], ["NHWC", "CWHN"]))
     ),
+    groups_and_outputs=st.sampled_from([(1, 3), (1, 3), (2, 2), (2, 4)]),
 )
-def test_any_convolution(size, kernel, strides, dilation, padding, layouts):
+@example(
+    size=(7, 6),
+    kernel=(3, 2),
+    strides=(2, 1),
+    dilation=(1, 2),
+    padding=((1, 1), (0, 2)),
+    layouts=("NCHW", "OIHW", "NHWC"),
+    groups_and_outputs=(2, 2),
+)
+def test_any_convolution(size, kernel, strides, dilation, padding, layouts, groups_and_outputs):
+    groups, outputs = groups_and_outputs
+
     def apply_fn(p, x):
         y = lax.conv_general_dilated(
-            x * p["gain"], p["kernel"], strides, padding, None, dilation, layouts
+            x * p["gain"], p["kernel"], strides, padding, None, dilation, layouts, groups
         )
         return jnp.cos(y).reshape(1, -1) @ normal(y.size, 3)
 
     images = normal(*({"N": 1, "H": size[0], "W": size[1], "C": 2}[x] for x in layouts[0]))
-    kernel_shape = [{"H": kernel[0], "W": kernel[1], "I": 2, "O": 3}[x] for x in layouts[1]]
+    kernel_shape = [
+        {"H": kernel[0], "W": kernel[1], "I": 2 // groups, "O": outputs}[x] for x in layouts[1]
+    ]
     params = {"gain": np.ones_like(images), "kernel": normal(*kernel_shape)}
     variance = dense.random_like(params)
     with jax.enable_x64(True):

@@ -1,7 +1,7 @@
 """Compiling a function in two stages, so that work which many calls share is done once."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,21 +9,24 @@ from jaxtyping import PyTree
 
 from wpjax.networks.program import trace
 
-# These only give an array another shape, which its reader does for free and a copy does not.
+# These only give an array another shape, which costs its reader nothing and is not worth a copy.
 _VIEWS = ("reshape", "broadcast_in_dim", "squeeze", "slice")
 
 
 class Hoisted:
-    """`fn(fixed, varying)` for one `fixed` and many `varying`."""
+    """`fn(fixed, varying)`, compiled for one `fixed` and many `varying`."""
 
     def __init__(self, fn: Callable[[PyTree, PyTree], PyTree]) -> None:
+        self._whole = jax.jit(fn)
         self._stages = functools.cache(functools.partial(_stages, fn))
 
-    def calls(self, fixed: PyTree, varying: Iterable[PyTree]) -> Iterator[tuple[Any, ...]]:
-        """For each of `varying`, the function that is left to call, and its arguments."""
+    def calls(self, fixed: PyTree, queue: list[PyTree]) -> Iterator[tuple[Any, ...]]:
+        """For each `varying` that it takes from the queue, a function to call and its arguments."""
+        if len(queue) == 1:
+            yield self._whole, fixed, queue.pop()
         prepared = {}
-        for own in varying:
-            leaves, structure = jax.tree.flatten((fixed, own))
+        while queue:
+            leaves, structure = jax.tree.flatten((fixed, queue.pop(0)))
             types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves)
             prepare, finish = self._stages(structure, types)
             if prepare not in prepared:
@@ -32,26 +35,27 @@ class Hoisted:
 
 
 def _stages(fn: Callable[..., Any], structure: Any, types: tuple[Any, ...]) -> tuple[Any, Any]:
+    """One function for the steps that read only `fixed`, and one for the rest."""
     fixed, varying = structure.unflatten(types)
-    program, num_fixed = trace(fn, fixed, varying), len(jax.tree.leaves(fixed))
-    late = program.downstream(range(num_fixed, len(types)))
-    needed = {x for x in program.outputs if isinstance(x, int)}
-    late_steps, shared = [], set()
+    program = trace(fn, fixed, varying)
+    varies = program.downstream(range(len(jax.tree.leaves(fixed)), len(types)))
+    early_steps = [step for step in program.steps if varies.isdisjoint(step.outputs)]
+    needed, late_steps, shared = {x for x in program.outputs if isinstance(x, int)}, [], set()
     for step in reversed(program.steps):
         if needed.isdisjoint(step.outputs):
             continue
-        if step.outputs[0] in late or step.name in _VIEWS:
-            late_steps.insert(0, step)
+        if step.outputs[0] in varies or step.name in _VIEWS:
+            late_steps.append(step)
             needed.update(step.reads)
         else:
             shared.update(needed.intersection(step.outputs))
-    early_steps = [step for step in program.steps if step.outputs[0] not in late]
 
     def prepare(arguments: list[Any]) -> dict[int, Any]:
         values = program.evaluate(early_steps, dict(enumerate(arguments)))
         return {x: values[x] for x in shared}
 
     def finish(arguments: list[Any], prepared: dict[int, Any]) -> PyTree:
-        return program.result(program.evaluate(late_steps, dict(enumerate(arguments)) | prepared))
+        values = program.evaluate(reversed(late_steps), dict(enumerate(arguments)) | prepared)
+        return program.result(values)
 
     return jax.jit(prepare), jax.jit(finish)

@@ -90,7 +90,8 @@ def find_layers(program: Program, weights: Collection[int]) -> dict[int, Layer]:
 
 def _convolution(program: Program, step: Step, kernel: int, axes: Sequence[int]) -> Layer | None:
     shape = program.types[kernel].shape
-    if step.reads[1] != kernel or not (convolution := Convolution.of(step, shape)):
+    convolution = Convolution.of(step, shape)
+    if step.reads[1] != kernel or not convolution or convolution.groups > 1:
         return None
     *summed, kept = convolution.kernel_axes
     positions = program.types[step.outputs[0]].size // shape[kept]

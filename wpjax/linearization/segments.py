@@ -78,7 +78,7 @@ class Placement(NamedTuple):
 
 
 def cut(program: Program, varied: Collection[int], image: int) -> list[Placement]:
-    """Cut a program before each product at which a single activation carries the image."""
+    """Cut a program between products, at the last step where one activation carries the image."""
     layers = find_layers(program, varied)
     others = set(varied) - layers.keys()
     per_image = program.downstream({image})
@@ -136,12 +136,13 @@ def cut(program: Program, varied: Collection[int], image: int) -> list[Placement
 def _cut_points(
     program: Program, image: int, per_image: set[int], last_read: Mapping[int, int]
 ) -> list[int]:
-    points, live, has_product = [0], {image}, False
+    points, live, waist, product = [0], {image}, 0, len(program.steps)
     for position, step in enumerate(program.steps):
+        waist = position if len(live) == 1 else waist
         if step.name in PRODUCTS and not per_image.isdisjoint(step.reads):
-            if has_product and len(live) == 1:
-                points.append(position)
-            has_product = True
+            if waist > product:
+                points.append(waist)
+            product = position
         live = {
             x for x in (*live, *step.outputs) if x in per_image and last_read.get(x, -1) > position
         }

@@ -25,14 +25,15 @@ Grid = Sequence[Sequence[Array]]
 
 _POINT, _THREE = Window(1, 1, (0, 0), 1), Window(3, 1, (1, 1), 1)
 _MOST_TERMS = 9  # Each term is compiled on its own, and takes a pass over the whole result.
-_WINOGRAD_SIDE = 7  # On a smaller map, skipping the taps that fall on padding saves as much.
+# Winograd's form needs a map that is not mostly border, and enough rows to repay its new kernel.
+_WINOGRAD_SIDE, _WINOGRAD_ROWS = 7, 256
 
 
 def through_convolution(
     convolution: Convolution, shape: Sequence[int], kernel: Array, stack: Stack, precision: Any
 ) -> Stack | None:
-    """The cotangents of a convolution's input, which has this shape, unless it has many taps."""
-    if math.prod(window.size for window in convolution.windows) > _MOST_TERMS:
+    """The cotangents of a convolution's input, of this shape, unless it has groups or many taps."""
+    if convolution.groups > 1 or math.prod(x.size for x in convolution.windows) > _MOST_TERMS:
         return None
 
     def with_classes(axes: Sequence[int]) -> list[int]:
@@ -43,9 +44,10 @@ def through_convolution(
     maps = stack.array.transpose(with_classes(convolution.output_axes))
     kernel, windows = kernel.transpose(convolution.kernel_axes), convolution.windows
     sizes = [shape[axis] for axis in convolution.input_axes[1:-1]]
+    rows = math.prod(maps.shape[:-1])
     if all(window == _POINT for window in windows):
         pulled = multiply(maps, kernel.reshape(kernel.shape[-2:]))
-    elif windows == (_THREE, _THREE) and min(sizes) >= _WINOGRAD_SIDE:
+    elif windows == (_THREE, _THREE) and min(sizes) >= _WINOGRAD_SIDE and rows >= _WINOGRAD_ROWS:
         pulled = _by_winograd(maps, kernel, multiply)
     else:
         pulled = _written_out(lambda: _tap_by_tap(maps, kernel, multiply, windows, sizes))

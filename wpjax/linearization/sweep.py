@@ -168,7 +168,7 @@ def _backwards(
 ) -> list[list[Array]]:
     """Carry each group's cotangents through a segment. Returns what each layer holds of each."""
     outputs = placement.segment.active.intersection(placement.segment.outputs)
-    incoming = ({x: group.pop(placement.numbers[x]) for x in outputs} for group in groups)
+    incoming = [{x: group.pop(placement.numbers[x]) for x in outputs} for group in groups]
     started = [lanes.start(*call) for call in compiled.backward.calls(saved, incoming)]
     held = []
     for group, future in zip(groups, started, strict=True):

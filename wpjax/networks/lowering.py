@@ -42,21 +42,19 @@ class Window(NamedTuple):
 
 
 class Convolution(NamedTuple):
-    """An ordinary convolution, and the transposes that put its arrays' channels last."""
+    """A convolution, and the transposes that put its arrays' channels last."""
 
     windows: tuple[Window, ...]
     input_axes: tuple[int, ...]  # Batch, space, channels.
     kernel_axes: tuple[int, ...]  # Space, input channels, output channels.
     output_axes: tuple[int, ...]  # Batch, space, channels.
+    groups: int
 
     @staticmethod
     def of(step: Step, kernel_shape: Sequence[int]) -> "Convolution | None":
-        """Describe a convolution step, unless it is grouped or transposed."""
+        """Describe a convolution step, unless it is transposed or groups its batch."""
         params = step.params
-        if (
-            max(params["feature_group_count"], params["batch_group_count"], *params["lhs_dilation"])
-            > 1
-        ):
+        if max([params["batch_group_count"], *params["lhs_dilation"]]) > 1:
             return None
         lhs, rhs, out = params["dimension_numbers"]
         sizes = [kernel_shape[axis] for axis in rhs[2:]]
@@ -68,6 +66,7 @@ class Convolution(NamedTuple):
             (lhs[0], *lhs[2:], lhs[1]),
             (*rhs[2:], rhs[1], rhs[0]),
             (out[0], *out[2:], out[1]),
+            params["feature_group_count"],
         )
 
     def patches(self, x: Array) -> Float[Array, "batch *space taps_and_channels"]:
@@ -78,7 +77,9 @@ class Convolution(NamedTuple):
         kernel = kernel.transpose(self.kernel_axes)
         rows = self.windows[0]
         positions = math.prod(x.shape[axis] for axis in self.input_axes[1:-1])
-        if rows.size == 1 or rows.stride > 1 or positions <= _SMALL_MAP:
+        if self.groups > 1:
+            y = _convolve_groups(x.transpose(self.input_axes), kernel, self.windows, precision)
+        elif rows.size == 1 or rows.stride > 1 or positions <= _SMALL_MAP:
             y = _product(self.patches(x), kernel.reshape(-1, kernel.shape[-1]), precision)
         else:
             y = _convolve_by_rows(x.transpose(self.input_axes), kernel, self.windows, precision)
@@ -111,6 +112,26 @@ def _convolve_by_rows(x: Array, kernel: Array, windows: Sequence[Window], precis
     products = _product(_gather_taps(x, columns, first_axis=2), matrix, precision)
     by_row = jnp.split(products, rows.size, axis=-1)
     return functools.reduce(jnp.add, (rows.views(y, 1)[row] for row, y in enumerate(by_row)))
+
+
+def _convolve_groups(x: Array, kernel: Array, windows: Sequence[Window], precision: Any) -> Array:
+    """Each group of channels has its own slice of the kernel's outputs."""
+    inputs, outputs = kernel.shape[-2:]
+    groups = x.shape[-1] // inputs
+    if groups == outputs and inputs == 1:  # Depthwise: a sum of shifted and scaled copies.
+        views = [x]
+        for axis, window in enumerate(windows, 1):
+            views = [shifted for view in views for shifted in window.views(view, axis)]
+        taps = kernel.reshape(-1, *(1,) * (x.ndim - 1), outputs)
+        return functools.reduce(jnp.add, map(jnp.multiply, views, taps))
+    patches = _gather_taps(x, windows, first_axis=1)
+    y = jnp.einsum(
+        "...tgi,tigo->...go",
+        patches.reshape(*patches.shape[:-1], -1, groups, inputs),
+        kernel.reshape(-1, inputs, groups, outputs // groups),
+        precision=precision,
+    )
+    return y.reshape(*y.shape[:-2], outputs)
 
 
 def pooling_windows(step: Step) -> list[Window] | None:
