@@ -163,7 +163,7 @@ def test_both_orders_agree_with_the_formula(positions, inputs, groups, outputs):
 
 
 def test_an_accelerators_route_gives_the_same(monkeypatch):
-    monkeypatch.setattr(sweep, "_compile", sweep._compile.__wrapped__)
+    monkeypatch.setattr(sweep, "compile_segment", sweep.compile_segment.__wrapped__)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     model, images, jacobian = case(bottleneck=True)
     ours, plain = diagonal(model.weights)

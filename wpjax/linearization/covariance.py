@@ -14,7 +14,6 @@ from wpjax.errors import InputError
 from wpjax.linearization import forms, products
 from wpjax.linearization.problem import Problem
 from wpjax.linearization.segments import cut
-from wpjax.linearization.shares import tile_entries
 from wpjax.linearization.sweep import Sweep
 from wpjax.networks.devices import default_memory_budget, on_cpu
 from wpjax.networks.program import Program
@@ -153,7 +152,7 @@ class _Planner:
         self.entries = int(default_memory_budget() if budget is None else budget) // self.entry_size
         self.traced = forms.is_traced((problem.arrays, covariance))
         # On a CPU, larger arrays leave the cache and come from the kernel anew each time.
-        self.cotangent_entries = min(tile_entries() if on_cpu() else 2**28, self.entries // 32)
+        self.cotangent_entries = min(2**21 if on_cpu() else 2**28, self.entries // 32)
 
     def block_diagonal(self, blocks: dict[int, Any]) -> Array:
         sweep = self._sweep(blocks)

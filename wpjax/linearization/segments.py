@@ -67,7 +67,8 @@ class Placement(NamedTuple):
     layer_weights: tuple[int, ...]  # The weight of each of the segment's layers.
     other_weights: tuple[int, ...]  # Varied weights without a layer that nothing earlier reads.
     widest: int  # The entries of the largest active value that depends on the image.
-    carried: int  # The entries of all cotangents that exist for one class during this segment.
+    carried: int  # The entries of one class's cotangents that enter or leave this segment.
+    held: int  # The entries that its layers hold for one class until their shares are taken.
     saved: int  # The entries kept from the way forward for one image.
 
     def localize(self, values: Mapping[int, Array], wanted: Collection[int]) -> Values:
@@ -125,8 +126,8 @@ def cut(program: Program, varied: Collection[int], image: int) -> list[Placement
                 widest=max(
                     (program.types[x].size for x in active & per_image & local.keys()), default=1
                 ),
-                carried=sum(program.types[x].size for x in crossing)
-                + sum(min(x.positions, x.inputs) * x.outputs for x in own.values()),
+                carried=sum(program.types[x].size for x in crossing),
+                held=sum(min(x.positions, x.inputs) * x.outputs for x in own.values()),
                 saved=sum(program.types[x].size for x in {*products, *outputs}),
             )
         )

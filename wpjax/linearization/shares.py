@@ -5,6 +5,7 @@ rows of the Jacobian are W[d,k,c] = Σ_t A[t,d] G[t,k,c].
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,16 +25,15 @@ Groups = Sequence[Cotangents]  # Some of the classes in each.
 Variance = Float[Array, "inputs outputs"]
 Rows = Float[Array, "inputs classes outputs"]
 Share = Float[Array, "classes columns"]  # Columns are classes, or the directions of a `Factor`.
+CutFn = Callable[[Array, int], Array]
 
-# A CPU's matrix kernels waste most of their width on a Gram matrix of this few classes.
-_FEW_CLASSES = 12
-# On a CPU, a tile of W has about this many rows and columns, and one of M this many entries.
-_TILE_INPUTS, _TILE_COLUMNS, _TILE_KERNELS = 256, 2048, 2**19
+_TILE_COLUMNS = 2048  # Of W, on a CPU: classes times outputs.
+_LEAST_TILE_SIDE = 64  # Shorter sums leave a matrix kernel idle.
 
 
 def tile_entries() -> int:
-    """How much of W exists at a time: on a CPU, what stays in the cache."""
-    return 2**21 if on_cpu() else 2**27
+    """How much of W or M exists at a time: on a CPU, what stays in the cache."""
+    return 2**19 if on_cpu() else 2**27
 
 
 def rows_share(
@@ -96,7 +96,7 @@ def _gram_cost(classes: int) -> float:
 
 
 def _positions_first_cost(t: int, d: int, k: int, c: int) -> float:
-    if t * t * max(c, d // 2) > 8 * tile_entries():
+    if t * t * max(c, d // 2) > (2**24 if on_cpu() else 2**30):  # Entries of M, or of the pairs.
         return np.inf
     copy = 60  # Writing one number and reading it back.
     return (
@@ -118,28 +118,22 @@ def _input_output_factors(layer: Layer, block: Kronecker) -> tuple[Array, Array]
     return None
 
 
-def _sum_over_tiles(
-    share_fn: Callable[[Callable[..., Array]], Share], size: int, most: int
-) -> Share:
+def _sum_over_tiles(share_fn: Callable[[CutFn], Share], size: int, most: int) -> Share:
     """Add up `share_fn(cut)`, where `cut(array, axis)` takes one tile from an axis of this size."""
+    most = max(most, _LEAST_TILE_SIDE)
+    take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
 
     def of_tile(start: Any, length: int) -> Share:
-        return share_fn(
-            lambda x, axis: lax.dynamic_slice_in_dim(
-                x, start, length, axis, allow_negative_indices=False
-            )
-        )
+        return share_fn(lambda x, axis: take(x, start, length, axis))
 
     if size <= most:
         return of_tile(0, size)
+    # A divisor leaves no shorter last tile, which would compile apart.
     length = next((x for x in range(most, most // 2, -1) if size % x == 0), most)
-    starts, rest = np.arange(size // length) * length, size % length
-    first = (
-        of_tile(size - rest, rest)
-        if rest
-        else jnp.zeros_like(jax.eval_shape(lambda: of_tile(0, length)))
-    )
-    return lax.scan(lambda total, start: (total + of_tile(start, length), None), first, starts)[0]
+    count, rest = divmod(size, length)
+    zero = jnp.zeros_like(jax.eval_shape(lambda: of_tile(0, length)))
+    total = lax.fori_loop(0, count, lambda i, total: total + of_tile(i * length, length), zero)
+    return total + of_tile(size - rest, rest) if rest else total
 
 
 def _sum_over_outputs(
@@ -153,10 +147,6 @@ def _sum_over_outputs(
     )
 
 
-def _tile_outputs(groups: Groups) -> int:
-    return max(2 ** round(np.log2(_TILE_COLUMNS / sum(x.shape[1] for x in groups))), 16)
-
-
 def _classes_first(patches: Patches, groups: Groups, variance: Variance, precision: Any) -> Share:
     """W, a tile at a time, and its Gram matrix: K·T·D·C + K²·D·C multiply-adds."""
 
@@ -166,10 +156,12 @@ def _classes_first(patches: Patches, groups: Groups, variance: Variance, precisi
                 layer_rows(cut(patches, 0), cotangents, precision), cut(variance, 0), precision
             ),
             len(patches),
-            _TILE_INPUTS if on_cpu() else max(tile_entries() // cotangents[0].size, 64),
+            tile_entries() // cotangents[0].size,
         )
 
-    return _sum_over_outputs(of_outputs, groups, variance, _tile_outputs(groups))
+    classes = sum(x.shape[1] for x in groups)
+    width = 2 ** round(math.log2(_TILE_COLUMNS / min(classes, _TILE_COLUMNS)))
+    return _sum_over_outputs(of_outputs, groups, variance, width)
 
 
 def _positions_first(patches: Patches, groups: Groups, variance: Variance, precision: Any) -> Share:
@@ -186,7 +178,7 @@ def _positions_first(patches: Patches, groups: Groups, variance: Variance, preci
         mixed = jnp.matmul(kernels.transpose(2, 0, 1), by_output, precision=precision)
         return jnp.einsum("ctk,ctj->kj", mixed, by_output, precision=precision)
 
-    return _sum_over_outputs(of_outputs, groups, variance, max(_TILE_KERNELS // pair.size, 64))
+    return _sum_over_outputs(of_outputs, groups, variance, tile_entries() // pair.size)
 
 
 def _weighted_gram(rows: Rows, variance: Variance, precision: Any) -> Share:
@@ -198,6 +190,4 @@ def _weighted_gram(rows: Rows, variance: Variance, precision: Any) -> Share:
 
 def _gram(left: Rows, right: Rows, precision: Any) -> Share:
     """Σ_dc left[d,k,c] · right[d,j,c]."""
-    if on_cpu() and left.shape[1] <= _FEW_CLASSES:
-        return (left[:, :, None] * right[:, None]).sum(axis=(0, 3))
     return jnp.einsum("dkc,djc->dkj", left, right, precision=precision).sum(axis=0)
