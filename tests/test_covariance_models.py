@@ -116,6 +116,18 @@ def test_blocks_that_normalise_first_are_cut_apart_and_compile_once():
     assert segments[1] == segments[2] == segments[3]
 
 
+def test_an_infinite_slope_behind_a_closed_relu_does_no_harm(float64):
+    def apply_fn(p, x):  # L2 pooling, of which one channel is never active.
+        active = jax.nn.relu(x @ p["kernel"] + p["bias"][None, None])
+        return jnp.sqrt(jnp.sum(active**2, axis=1)) @ p["head"]
+
+    params = {"kernel": normal(3, 2), "bias": np.array([9.0, -9.0]), "head": normal(2, 4)}
+    images, variance = normal(1, 5, 3), dense.random_like(params)
+    expected = dense.diagonal_covariance(dense.jacobians(apply_fn, params, images), variance)
+    result = wpjax.logit_covariance(apply_fn, variance, images, params=params)
+    assert relative_difference(result, expected) < EXACT
+
+
 def test_an_nnx_module():
     layer = nnx.Linear(2, 3, rngs=nnx.Rngs(0))
     variance = jax.tree.map(lambda w: np.full(w.shape, 0.5), wpjax.weights(layer))

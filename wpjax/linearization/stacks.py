@@ -57,7 +57,9 @@ class Stack:
 
     @functools.cached_property
     def array(self) -> Array:
-        return self.base if self.gain is None else self.base * jnp.expand_dims(self.gain, self.axis)
+        if self.gain is None:
+            return self.base
+        return _scaled(self.base, jnp.expand_dims(self.gain, self.axis))
 
     @property
     def classes_first(self) -> Array:
@@ -101,6 +103,12 @@ def run_stacked(linear_fn: Callable[..., Any], stacks: Sequence[Stack]) -> list[
     return [x if isinstance(x, Stack) else Stack.repeat(x, stacks[0].classes) for x in results]
 
 
+def _scaled(base: Array, gain: Array) -> Array:
+    """A gain of zero may stand for a `where`, which also stops an infinite cotangent."""
+    product = base * gain
+    return jnp.where((gain == 0) & jnp.isnan(product), 0, product)
+
+
 def _keeps_only_channels(shape: Sequence[int], summed: Sequence[int]) -> bool:
     kept = [size for axis, size in enumerate(shape[:-1]) if axis not in summed]
     return bool(shape) and len(shape) - 1 not in summed and math.prod(kept) == 1
@@ -112,5 +120,5 @@ def _sum_positions(stack: Stack) -> Float[Array, "classes channels"]:
     folds = max(x for x in range(1, _MOST_FOLDS + 1) if math.prod(space) % x == 0)
     base = stack.base.reshape(folds, -1, classes, channels)
     gain = stack.full_gain.reshape(folds, -1, 1, channels)
-    folded = functools.reduce(jnp.add, (base[i] * gain[i] for i in range(folds)))
+    folded = functools.reduce(jnp.add, map(_scaled, base, gain))
     return folded.reshape(len(folded), -1).sum(axis=0).reshape(classes, channels)
