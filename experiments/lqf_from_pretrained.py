@@ -3,7 +3,7 @@
     python experiments/lqf_from_pretrained.py gtsrb
 
 Trains one linearised ResNet-18 at 64 px for 300 steps with each optimiser, and reports the share
-of validation frames that it gets right. About 15 minutes on two cores.
+of validation frames that it gets right. K-FAC takes a quarter of an hour on two cores.
 """
 
 import argparse
@@ -50,16 +50,18 @@ def main(arguments: list[str] | None = None) -> dict[str, float]:
             recipe = dataclasses.replace(
                 RECIPES[name], min_steps=options.steps, max_steps=options.steps
             )
-            inverse = None
-            if name == "kfac":
+            origin, inverse = model, None
+            if recipe.solve_head:
+                origin = linear_model.with_solved_head(model, examples, 0)
+            if recipe.optimizer == "kfac":
                 inverse = linear_model.estimate_inverse_curvature(
-                    model, examples, 0, damping=options.damping
+                    origin, examples, 0, damping=options.damping
                 )
             offsets = linear_model.train_offsets(
-                model, examples, held_out, np.ones((len(train), 1), bool), recipe, 0, inverse
+                origin, examples, held_out, np.ones((len(train), 1), bool), recipe, 0, inverse
             )
             logits = [
-                linear_model.classify_linear(model, offsets, x)[:, 0]
+                linear_model.classify_linear(origin, offsets, x)[:, 0]
                 for x in validation.frame_batches(256)
             ]
             accuracies[name] = np.mean(

@@ -161,6 +161,13 @@ def test_the_curvature_of_a_linear_model_is_its_inputs_second_moment():
     np.testing.assert_allclose(found["bias"], np.eye(2), atol=4 * 0.016)
 
 
+def test_a_solved_head_classifies_its_scenes_on_the_same_backbone():
+    model, (pixels, examples) = small_resnet(size=8), random_examples(3)
+    solved = linear_model.with_solved_head(model, examples, seed=0)
+    np.testing.assert_array_equal(solved.classify(pixels[:, 0]).argmax(axis=1), [0, 1, 2])
+    np.testing.assert_array_equal(solved.embeddings(pixels[:, 0]), model.embeddings(pixels[:, 0]))
+
+
 def test_each_solved_head_fits_its_own_scenes_and_not_those_withheld():
     model, (pixels, examples) = small_resnet(size=8), random_examples(3)
     kept = np.array([[True, True], [True, True], [True, False]])

@@ -56,6 +56,21 @@ def inverse_curvature(
     return jax.tree.unflatten(jax.tree.structure(problem.weights), blocks)
 
 
+def scaled_by_positions(model: Any, image: Float[Any, "*shape"], inverse: PyTree) -> PyTree:
+    """Each layer's block times the number of positions at which the layer sees such an image.
+
+    Under the plain inverse every weight counts alike, so the late layers, which hold most of them,
+    take most of each step. This evens out a ResNet's stages.
+    """
+    problem = Problem.of(model, None, image[None])
+    structure = jax.tree.structure(problem.weights)
+    layers = find_layers(problem.program, range(structure.num_leaves))
+    return structure.unflatten(
+        Kronecker(block.left, block.right * layers[index].positions) if index in layers else block
+        for index, block in enumerate(structure.flatten_up_to(inverse))
+    )
+
+
 def precondition(inverse: PyTree, stacked: PyTree) -> PyTree:
     """Multiply each of the stacked weight-shaped vectors by a tree of blocks."""
     return jax.tree.map(lambda rows, block: block.multiply(rows, "highest"), stacked, inverse)

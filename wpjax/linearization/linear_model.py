@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Bool, Float, UInt8
 
 from wpjax.imaging.preprocessing import Preprocessing
-from wpjax.linearization.curvature import inverse_curvature, precondition
+from wpjax.linearization.curvature import inverse_curvature, precondition, scaled_by_positions
 from wpjax.networks.devices import batch_size_for, map_batches, spread
 from wpjax.networks.finetuning import describe_members, map_members, members_per_chunk
 from wpjax.networks.lowering import lowered
@@ -137,6 +137,18 @@ def solve_heads(
     return {"kernel": stacked[:, :-1], "bias": stacked[:, -1]}
 
 
+def with_solved_head(model: Model, examples: Examples, seed: int) -> Model:
+    """The same backbone under its least-squares head.
+
+    The head decides which changes of the embedding J sees. Under this one they bear on the task.
+    """
+    if model.architecture.pools:  # Its logits are not linear in the head.
+        return model
+    offsets = solve_heads(model, examples, np.ones((len(examples.labels), 1), bool), seed)
+    head = {name: w + offsets[name][0] for name, w in model.weights["fc"].items()}
+    return model.with_head(head, model.class_names)
+
+
 def train_offsets(
     model: Model,
     examples: Examples,
@@ -155,6 +167,9 @@ def train_offsets(
         preconditioner: For a `kfac` recipe, the result of `estimate_inverse_curvature`.
     """
     count, size = kept.shape
+    if preconditioner:
+        blank = np.zeros((*model.preprocessing.size, 3), np.float32)
+        preconditioner = scaled_by_positions(model, blank, preconditioner)
     frozen = {
         "weights": model.weights,
         "statistics": model.statistics,

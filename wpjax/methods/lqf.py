@@ -13,6 +13,7 @@ from wpjax.linearization.linear_model import (
     classify_linear,
     estimate_inverse_curvature,
     train_offsets,
+    with_solved_head,
 )
 from wpjax.methods.interface import ClassifyFn, Context, Fit, Method
 from wpjax.methods.layer_scales import fit_scales, layered_gaussian, rescale
@@ -66,6 +67,8 @@ class Lqf(Method[Model]):
             origin = finetune(
                 leaky, train, validation, LEAK_ADAPTATION, seed, "Adapting to the leak"
             )
+        if preset.lqf_from_pretrained and preset.lqf.solve_head:
+            origin = with_solved_head(origin, train, seed)
         rngs = np.random.default_rng(seed).spawn(context.members)
         kept = np.stack([kept_scenes(len(train.labels), rng) for rng in rngs], axis=1)
         inverse = (

@@ -16,7 +16,7 @@ class Recipe:
 
     Attributes:
         optimizer: `sgd` has a momentum of 0.9. `kfac` is for LQF only, and its learning rate is
-            the fraction that it takes of the best step for each batch.
+            the multiple that it takes of the best step for each batch.
         min_steps, max_steps: Bounds on the steps that `epochs` come to.
         schedule: `cosine` warms up for a tenth of the steps. `steps` divides the rate by ten
             after each epoch in `milestones`.
@@ -102,7 +102,9 @@ PRESETS = {
     ),
     "lqf-pretrained": Preset(
         _CLASSIFIER,
-        Recipe("kfac", 1.0, 1e-5, epochs=24, min_steps=100, max_steps=8000),
+        Recipe(
+            "kfac", 1.5, 1e-5, 48, min_steps=100, max_steps=8000, batch_size=64, solve_head=True
+        ),
         lqf_from_pretrained=True,
     ),
     "paper-objectron": _paper(1e-2),
