@@ -5,11 +5,15 @@
     python benchmarks/covariance.py resnet34:96:2:16 --only wpjax,torch.func.jacrev
 
 A case is network:pixels:classes:images. Nothing is downloaded. Each contender has its own process
-and all of the machine's threads. On two cores the default takes about 20 minutes.
+and all of the machine's threads. Since a machine's speed drifts, wpjax and the fastest peer then
+take turns, wpjax finding its compiled code in the cache. On two cores the default takes 30 minutes.
 """
 
 import argparse
 import json
+import os
+import statistics
+import tempfile
 
 import harness
 import jax
@@ -18,6 +22,7 @@ from covariance_contenders import CONTENDERS, PEERS
 
 from wpjax.linearization.layers import find_layers
 from wpjax.linearization.problem import Problem
+from wpjax.networks.devices import on_cpu
 
 # How many times faster than the fastest peer, on two cores and on an H100 or H200.
 TARGETS = {"resnet18:64:43": (20, None), "resnet50:224:9": (2, None), "resnet101:224:30": (3, 2)}
@@ -45,35 +50,41 @@ def work(contender: str, case: str, fast: bool, peer_images: int) -> dict:
 
 
 def floor(case: str) -> dict:
-    """The time at matmul peak of the cheaper exact order in every layer, symmetry used."""
+    """The time at matmul peak of the cheaper exact order in every layer, symmetry used.
+
+    On a CPU, the way back through a 3 × 3 kernel of stride one counts at Winograd's 4/9.
+    """
     model, images = parse(case)
     problem = Problem.of(model, None, images)
     layers = find_layers(problem.program, range(len(jax.tree.leaves(model.weights)))).values()
     k, total = problem.num_classes, 0.0
     for layer in layers:
         t, d, c = layer.positions, layer.inputs, layer.outputs
-        is_stem = layer.input == len(problem.arguments)
-        total += t * d * c * (1 if is_stem else 1 + k)
+        windows = (
+            [(x.size, x.stride) for x in layer.convolution.windows] if layer.convolution else []
+        )
+        back = 4 / 9 if on_cpu() and windows == [(3, 1)] * 2 else 1
+        total += t * d * c * (1 + back * k * (layer.input != len(problem.arguments)))
         total += c * min(k * t * d + k * k * d / 2, t * t * d / 2 + k * t * t + k * k * t / 2)
     peak = harness.matmul_peak()
     return {"seconds": 2 * total / peak, "peak": peak, "device": jax.devices()[0].device_kind}
 
 
 def compare(case: str, options: argparse.Namespace) -> None:
+    results: dict[str, list[dict]] = {}
+
     def run(worker: str) -> dict | str:
         arguments = [case, "--worker", worker, f"--peer-images={options.peer_images}"]
         return harness.in_own_process(
             __file__, arguments + ["--fast"] * options.fast, options.timeout
         )
 
-    harness.print_header(case, "ms an image", "first call's extra, s", "peak MiB", "differs by")
-    results = {}
-    for name in options.only.split(","):
+    def time(name: str) -> None:
         if isinstance(result := run(name), str):
             harness.print_row(name, result, "", "", "")
-            continue
-        results[name] = result
-        reference = np.array(next(iter(results.values()))["covariance"])
+            return
+        results.setdefault(name, []).append(result)
+        reference = np.array(next(iter(results.values()))[0]["covariance"])
         difference = np.linalg.norm(result["covariance"] - reference) / np.linalg.norm(reference)
         verdict = "" if difference < (3e-2 if options.fast else 1e-2) else " DISAGREES"
         harness.print_row(
@@ -83,20 +94,29 @@ def compare(case: str, options: argparse.Namespace) -> None:
             f"{result['bytes'] / 2**20:,.0f}",
             f"{difference:.0e}{verdict}",
         )
-    least, peers = run("floor"), [name for name in results if name in PEERS]
-    if isinstance(least, str) or "wpjax" not in results:
+
+    def median(name: str, key: str = "seconds") -> float:
+        return statistics.median(result[key] for result in results[name])
+
+    harness.print_header(case, "ms an image", "first call's extra, s", "peak MiB", "differs by")
+    for name in options.only.split(","):
+        time(name)
+    if "wpjax" not in results:
         return
-    ours = results["wpjax"]
+    if best := min(results.keys() & PEERS.keys(), key=median, default=None):
+        for name in ["wpjax", best] * (options.rounds - 1):
+            time(name)
+    if isinstance(least := run("floor"), str):
+        return
     print(
         f"\n{least['device']}, {least['peak'] / 1e9:,.0f} GFLOP/s in float32: the floor is "
-        f"{1e3 * least['seconds']:,.1f} ms, {least['seconds'] / ours['seconds']:.0%} of our time."
+        f"{1e3 * least['seconds']:,.1f} ms, {least['seconds'] / median('wpjax'):.0%} of our time."
     )
-    if peers:
-        best = min(peers, key=lambda name: results[name]["seconds"])
+    if best:
         target = TARGETS.get(case.rpartition(":")[0], (None, None))[least["device"] != "cpu"]
         print(
-            f"{results[best]['seconds'] / ours['seconds']:.2f}× {best} (target: {target}), "
-            f"in {ours['bytes'] / results[best]['bytes']:.2f} of its memory."
+            f"By medians, {median(best) / median('wpjax'):.2f}× {best} (target: {target}), "
+            f"in {median('wpjax', 'bytes') / median(best, 'bytes'):.2f} of its memory."
         )
 
 
@@ -105,6 +125,7 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=DEFAULT_CASES)
     parser.add_argument("--only", default=",".join(CONTENDERS), help="contenders, with commas")
     parser.add_argument("--fast", action="store_true", help="let every contender use TF32")
+    parser.add_argument("--rounds", type=int, default=3, help="of wpjax and the fastest peer")
     parser.add_argument("--peer-images", type=int, default=1)
     parser.add_argument("--timeout", type=float, default=300, help="seconds for each contender")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
@@ -115,4 +136,6 @@ if __name__ == "__main__":
         elif options.worker:
             print(json.dumps(work(options.worker, case, options.fast, options.peer_images)))
         else:
-            compare(case, options)
+            with tempfile.TemporaryDirectory() as folder:
+                os.environ["XDG_CACHE_HOME"] = folder
+                compare(case, options)

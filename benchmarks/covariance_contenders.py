@@ -18,6 +18,7 @@ Call = Callable[[], np.ndarray]
 
 
 def ours(model: Model, variance: Tree, images: np.ndarray, fast: bool) -> Call:
+    wpjax.cache_compilation()
     model, variance = on_device(model), jax.device_put(variance)
     precision = "fast" if fast else "exact"
     return lambda: np.asarray(wpjax.logit_covariance(model, variance, images, precision=precision))
