@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from conftest import small_resnet
 from PIL import Image
+from test_manifests import summary
 from test_scenes import write_frames
 
 import wpjax
