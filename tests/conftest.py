@@ -56,6 +56,14 @@ def unpack(shared, tmp_path_factory):
     return unpacked
 
 
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For tiny models, which take far longer to optimise than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):

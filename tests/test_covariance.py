@@ -17,7 +17,7 @@ from wpjax.networks.model import logits_fn
 from wpjax.networks.program import trace
 from wpjax.trees import flatten, unflatten
 
-pytestmark = pytest.mark.usefixtures("float64")
+pytestmark = pytest.mark.usefixtures("float64", "quick_compilation")
 EXACT = 1e-10
 
 

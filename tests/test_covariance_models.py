@@ -18,6 +18,7 @@ from wpjax.linearization.layers import find_layers
 from wpjax.linearization.problem import Problem
 from wpjax.linearization.segments import cut
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 EXACT = 1e-10
 
 

@@ -13,6 +13,8 @@ from wpjax.linearization.pullback import pull_back
 from wpjax.linearization.stacks import Stack
 from wpjax.networks.program import trace
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def check(fn, shape, *others):
     """`fn` is one step, and ties among its inputs are common."""
