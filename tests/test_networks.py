@@ -20,6 +20,7 @@ from wpjax.networks.model import infer
 from wpjax.networks.training import Batch, stack
 from wpjax.trees import flatten
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(256, size=(3, 16, 16, 3), dtype=np.uint8)
 

@@ -15,6 +15,8 @@ from wpjax.networks.model import logits_fn
 from wpjax.networks.recipes import PRESETS, Recipe
 from wpjax.networks.training import Examples, draw_batches, kept_scenes, train
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def examples_of(pixels, labels):
     return Examples(
