@@ -18,7 +18,7 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from wpjax.linearization.stacks import Stack
-from wpjax.networks.lowering import Convolution, Window
+from wpjax.networks.lowering import Convolution, Window, pad
 
 Maps = Float[Array, "batch *space classes channels"]
 Grid = Sequence[Sequence[Array]]
@@ -72,7 +72,7 @@ def _tap_by_tap(
                 kept.append(slice(inside[0], inside[-1] + 1))
                 widths[axis] = (seen[inside[0]], size - 1 - seen[inside[-1]], window.stride - 1)
         if len(kept) == len(windows):
-            total += _pad(multiply(maps[:, *kept], kernel[tap]), widths)
+            total += pad(multiply(maps[:, *kept], kernel[tap]), widths)
     return total
 
 
@@ -81,7 +81,7 @@ def _by_winograd(maps: Maps, kernel: Array, multiply: Callable[..., Array]) -> M
     height, width = maps.shape[1:3]
     rows, columns = height + height % 2, width + width % 2
     widths = {1: (1, 1 + rows - height, 0), 2: (1, 1 + columns - width, 0)}
-    padded = _written_out(lambda: _pad(maps, widths))
+    padded = _written_out(lambda: pad(maps, widths))
     bands = [lax.slice_in_dim(padded, i, i + rows - 1, 2, axis=1) for i in range(4)]
     tiles = [[lax.slice_in_dim(x, j, j + columns - 1, 2, axis=2) for j in range(4)] for x in bands]
     inputs = _along_both(lambda a, b, c, d: [a - c, b + c, c - b, b - d], tiles)
@@ -131,7 +131,7 @@ def through_pooling(
                 array = lax.slice_in_dim(array, first, None, period, own)
                 array = array.repeat(period * window.stride, own)
                 start = first * window.stride - window.padding[0]
-                array = _pad(array, {own: (start, x.shape[axis] - start - array.shape[own], 0)})
+                array = pad(array, {own: (start, x.shape[axis] - start - array.shape[own], 0)})
         return array
 
     gains = list(map(slopes, combs))
@@ -140,11 +140,6 @@ def through_pooling(
         return functools.reduce(operator.add, map(Stack, map(spread, combs), gains)).array
 
     return Stack(_written_out(add_up))
-
-
-def _pad(x: Array, widths: dict[int, tuple[int, int, int]]) -> Array:
-    """With zeros before, after and between the entries of some axes."""
-    return lax.pad(x, np.zeros((), x.dtype), [widths.get(i, (0, 0, 0)) for i in range(x.ndim)])
 
 
 def _written_out(array_fn: Callable[[], Array]) -> Array:

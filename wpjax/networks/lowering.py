@@ -6,7 +6,7 @@ larger than the feature map, and its gradients and that of max pooling are slow 
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ class Window(NamedTuple):
 
     def views(self, x: Array, axis: int, fill: float = 0) -> list[Array]:
         """For each tap of the kernel, what it sees at every position."""
-        x = _pad(x, axis, self.padding, fill)
+        x = pad(x, {axis: (*self.padding, 0)}, fill)
         length = x.shape[axis] - self.span + 1
         starts = range(0, self.size * self.dilation, self.dilation)
         return [lax.slice_in_dim(x, start, start + length, self.stride, axis) for start in starts]
@@ -91,9 +91,10 @@ def _product(x: Array, matrix: Array, precision: Any) -> Array:
     return y.reshape(*x.shape[:-1], -1)
 
 
-def _pad(x: Array, axis: int, padding: tuple[int, int], fill: float) -> Array:
-    widths = [(*padding, 0) if index == axis else (0, 0, 0) for index in range(x.ndim)]
-    return lax.pad(x, np.array(fill, x.dtype), widths) if any(padding) else x
+def pad(x: Array, widths: Mapping[int, tuple[int, int, int]], fill: float = 0) -> Array:
+    """With `fill` before, after and between the entries of some axes."""
+    every = [widths.get(axis, (0, 0, 0)) for axis in range(x.ndim)]
+    return lax.pad(x, np.array(fill, x.dtype), every) if np.any(every) else x
 
 
 def _gather_taps(x: Array, windows: Sequence[Window], first_axis: int) -> Array:
